@@ -56,10 +56,12 @@ func (e *Engine) currentSession() *Session {
 func (e *Engine) findOrOpenSession() (s *Session, fresh bool) {
 	e.sessionMu.Lock()
 	defer e.sessionMu.Unlock()
+	// A session that Stop has cancelled looks ended, so the engine must be asked last.
+	usable := e.session != nil && e.session.ctx.Err() == nil
 	switch {
 	case e.ctx.Err() != nil:
 		return nil, false
-	case e.session != nil && e.session.ctx.Err() == nil:
+	case usable:
 		return e.session, false
 	}
 	s = &Session{engine: e, changed: make(chan struct{})}
