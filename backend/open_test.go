@@ -12,7 +12,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/testserver"
+	"github.com/actorlock/actorlock/internal/rig/testserver"
 	_ "github.com/actorlock/actorlock/memfake"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/pkg/errors"
 
-	"github.com/actorlock/actorlock/internal/faultproxy"
+	"github.com/actorlock/actorlock/internal/rig/faultproxy"
 )
 
 const (

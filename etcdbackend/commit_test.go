@@ -13,7 +13,7 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 func TestWritesShareATransaction(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/backend/backendtest"
-	"github.com/actorlock/actorlock/internal/faultproxy"
+	"github.com/actorlock/actorlock/internal/rig/faultproxy"
 )
 
 func TestConformance(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
-	"github.com/actorlock/actorlock/internal/ensemble"
-	"github.com/actorlock/actorlock/internal/faultproxy"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/ensemble"
+	"github.com/actorlock/actorlock/internal/rig/faultproxy"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 // brisk is a session timeout for tests that wait for heartbeats.

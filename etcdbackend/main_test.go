@@ -18,7 +18,7 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 // calm is a session timeout that no load on the machine comes near.

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/faultproxy"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/faultproxy"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 // An oddMember answers heartbeats, unless it has a refusal, and serves no watch.

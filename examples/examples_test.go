@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/actorlock/actorlock/internal/testenv"
-	"github.com/actorlock/actorlock/internal/testprogram"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testprogram"
 )
 
 const sessionTimeout = 4 * time.Second

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/testenv"
-	"github.com/actorlock/actorlock/internal/teststore"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
+	"github.com/actorlock/actorlock/internal/rig/teststore"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/memfake"
 )

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/testenv"
-	"github.com/actorlock/actorlock/internal/teststore"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
+	"github.com/actorlock/actorlock/internal/rig/teststore"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/memfake"
 )

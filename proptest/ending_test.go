@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/memfake"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/actorlock/actorlock/internal/testenv"
-	"github.com/actorlock/actorlock/internal/teststore"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
+	"github.com/actorlock/actorlock/internal/rig/teststore"
 )
 
 func TestMain(m *testing.M) {

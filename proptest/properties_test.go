@@ -9,8 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/testenv"
-	"github.com/actorlock/actorlock/internal/teststore"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
+	"github.com/actorlock/actorlock/internal/rig/teststore"
 )
 
 // commonRecipes come up so often that even a few cases on a server reach them, whatever its timing.

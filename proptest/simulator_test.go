@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 // A script decides a whole simulation. Each move has random choices of its own, so that it keeps its meaning as

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 func TestVerifiedListingsShareABarrier(t *testing.T) {

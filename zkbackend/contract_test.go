@@ -5,7 +5,7 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/backend/backendtest"
-	"github.com/actorlock/actorlock/internal/faultproxy"
+	"github.com/actorlock/actorlock/internal/rig/faultproxy"
 )
 
 func TestContract(t *testing.T) {

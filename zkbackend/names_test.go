@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 const sampleID = "01234567-89ab-cdef-0123-456789abcdef"

@@ -12,7 +12,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/actorlock/actorlock/internal/testserver"
+	"github.com/actorlock/actorlock/internal/rig/testserver"
 )
 
 // A peer is another library's client. It obeys "acquire", "try" or "release" on a "mutex", "read" or "write"

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/zkbackend/zktest"
 )

@@ -11,8 +11,8 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/faultproxy"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/faultproxy"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/zkbackend/zktest"
 )
 

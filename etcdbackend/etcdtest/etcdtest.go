@@ -19,7 +19,7 @@ import (
 
 	"github.com/pkg/errors"
 
-	"github.com/actorlock/actorlock/internal/testserver"
+	"github.com/actorlock/actorlock/internal/rig/testserver"
 )
 
 // Options adjusts a server. The zero value gives one that starts fast and grants leases as short as 1 s.

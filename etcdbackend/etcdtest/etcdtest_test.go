@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 // put writes a key through the server's JSON gateway.

@@ -17,7 +17,7 @@ import (
 
 	"github.com/pkg/errors"
 
-	"github.com/actorlock/actorlock/internal/testserver"
+	"github.com/actorlock/actorlock/internal/rig/testserver"
 )
 
 // Options adjusts a server. The zero value gives one that starts fast, has a tick of 100 ms, allows

@@ -11,7 +11,7 @@ import (
 	"github.com/pkg/errors"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/actorlock/actorlock/internal/faultrun/history"
+	"github.com/actorlock/actorlock/internal/rig/faultrun/history"
 	"github.com/actorlock/actorlock/lock"
 )
 

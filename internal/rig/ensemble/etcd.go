@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
-	"github.com/actorlock/actorlock/internal/testserver"
+	"github.com/actorlock/actorlock/internal/rig/testserver"
 )
 
 // Etcd starts a cluster with an election timeout of 500 ms. flags is more flags for every server.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/pkg/errors"
 
-	"github.com/actorlock/actorlock/internal/testenv"
-	"github.com/actorlock/actorlock/internal/testserver"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testserver"
 )
 
 // clientVariable holds a clientSpec, and turns the test binary into that client.

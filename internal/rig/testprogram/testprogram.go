@@ -16,10 +16,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/actorlock/actorlock/internal/faultproxy"
-	"github.com/actorlock/actorlock/internal/testenv"
-	"github.com/actorlock/actorlock/internal/testserver"
-	"github.com/actorlock/actorlock/internal/teststore"
+	"github.com/actorlock/actorlock/internal/rig/faultproxy"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testserver"
+	"github.com/actorlock/actorlock/internal/rig/teststore"
 )
 
 // Main runs a package's tests, and stops the servers that they used.

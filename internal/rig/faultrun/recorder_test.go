@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/actorlock/actorlock/internal/faultrun/history"
-	"github.com/actorlock/actorlock/internal/testserver"
+	"github.com/actorlock/actorlock/internal/rig/faultrun/history"
+	"github.com/actorlock/actorlock/internal/rig/testserver"
 )
 
 // A recorder is the store that workers write to, and the keeper of their history. Its exported methods

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/actorlock/actorlock/internal/testserver"
+	"github.com/actorlock/actorlock/internal/rig/testserver"
 	"github.com/actorlock/actorlock/zkbackend/zktest"
 )
 

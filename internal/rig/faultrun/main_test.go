@@ -10,8 +10,8 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/etcdbackend"
-	"github.com/actorlock/actorlock/internal/ensemble"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/ensemble"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/zkbackend"
 )

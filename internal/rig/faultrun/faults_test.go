@@ -5,7 +5,7 @@ package faultrun
 import (
 	"syscall"
 
-	"github.com/actorlock/actorlock/internal/ensemble"
+	"github.com/actorlock/actorlock/internal/rig/ensemble"
 )
 
 // A fault is inflicted while its victim holds a lock. The run heals all links afterwards.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/actorlock/actorlock/internal/faultrun/history"
+	"github.com/actorlock/actorlock/internal/rig/faultrun/history"
 	"github.com/actorlock/actorlock/lock"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 func TestChildDiesWithAKilledParent(t *testing.T) {

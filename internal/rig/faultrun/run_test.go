@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/actorlock/actorlock/internal/faultproxy"
-	"github.com/actorlock/actorlock/internal/faultrun/history"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/faultproxy"
+	"github.com/actorlock/actorlock/internal/rig/faultrun/history"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 const (

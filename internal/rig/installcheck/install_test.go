@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/actorlock/actorlock/internal/testprogram"
+	"github.com/actorlock/actorlock/internal/rig/testprogram"
 )
 
 const module = "github.com/actorlock/actorlock"
@@ -110,7 +110,7 @@ func (u *user) run(words ...string) string {
 // snapshot commits the work tree as it is, less what git ignores, to a new repository.
 func snapshot(t *testing.T) (repository string) {
 	u := newUser(t)
-	tree, err := filepath.Abs("../..")
+	tree, err := filepath.Abs("../../..")
 	u.check(err)
 	u.run("git", "init", "--bare")
 	u.env = append(u.env, "GIT_DIR="+u.dir, "GIT_WORK_TREE="+tree)

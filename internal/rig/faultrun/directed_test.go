@@ -11,9 +11,9 @@ import (
 
 	"github.com/pkg/errors"
 
-	"github.com/actorlock/actorlock/internal/ensemble"
-	"github.com/actorlock/actorlock/internal/faultrun/history"
-	"github.com/actorlock/actorlock/internal/testenv"
+	"github.com/actorlock/actorlock/internal/rig/ensemble"
+	"github.com/actorlock/actorlock/internal/rig/faultrun/history"
+	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/lock"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/pkg/errors"
 	"go.uber.org/goleak"
 
-	"github.com/actorlock/actorlock/internal/faultproxy"
+	"github.com/actorlock/actorlock/internal/rig/faultproxy"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
