@@ -24,8 +24,8 @@ type Backend interface {
 // A Session owns tickets, which the store removes when the session ends. It is safe for concurrent use.
 //
 // No method but Close may block. Each of the others reports through its callback, exactly once unless
-// it is cancelled, from any goroutine and perhaps before the method returns. A callback does not block,
-// but it may call any method other than Close, so it must run with none of the session's mutexes held.
+// it is a watch that was cancelled, from any goroutine and perhaps before the method returns. A callback does
+// not block, but it may call any method other than Close, so it must run with none of the session's mutexes held.
 //
 // A call made while Connecting waits for the first attempt to connect. A call made while Interrupted may
 // wait for the connection or fail. The caller paces its retries. A call's error is one of:
@@ -33,9 +33,17 @@ type Backend interface {
 //   - [ErrUnavailable]: not done, and never will be. The caller may try again.
 //   - [ErrUnknown], for writes only: it may have been done, or may be yet. List settles it.
 //   - [ErrSessionEnded], or a Refused session's own error: Status already shows the end.
-//   - [ErrGone], where a method says so.
+//   - [ErrGone], [ErrMarked] or [ErrSessionFull], where a method says so.
 //   - any other: not done, and a retry would not help. The text reaches the user, so it names the cause
 //     and the key, and holds no secret.
+//
+// Create, List, Read and Locks return a function that says that the caller no longer wants the result. A call
+// that has not been sent is then dropped, and reports ErrUnavailable at once. Any other carries on, and reports
+// as usual. The function may be called at any time, and more than once.
+//
+// Keeping a lock comes before getting one. Heartbeats go first; then deletes, marks, watches and contenders'
+// listings; then creates; then Read, Locks and listings for [Inspection]. No amount of work in one of these
+// classes may delay an earlier class by more than a round trip or two.
 //
 // A lock's name is any non-empty string of up to [MaxName] bytes that does not start with a slash; it need
 // not be UTF-8. Different names must never share a queue, "a" and "a/b" included. A failure on one lock
@@ -48,18 +56,30 @@ type Session interface {
 	// It may leave out tickets behind the new one. If the ticket may exist but there is no listing to
 	// report, the error is ErrUnknown. Create must never add two tickets.
 	//
+	// A store that limits a session's tickets reports ErrSessionFull, and the caller turns to another session.
+	// It refuses a lock that has no ticket in the session a little early, to keep room for those that have.
+	// A ticket that would not fit an empty session gets a plain ErrLimit.
+	//
 	// The caller never uses an ID twice, and has at most one unsettled Create for a lock in a session.
-	Create(ticket NewTicket, done func(Queue, error))
+	Create(ticket NewTicket, done func(Queue, error)) (cancel func())
 
 	// List reports a lock's queue and sets no watch. The listing includes the effect of every call and
 	// watch of this session that reported before List began. It also settles each Create that had reported
 	// ErrUnknown by then: a ticket that it does not show must never appear afterwards.
 	// A greater [Rigor] asks for more.
-	List(lock string, rigor Rigor, done func(Queue, error))
+	List(lock string, rigor Rigor, done func(Queue, error)) (cancel func())
+
+	// Verify reports nil if a key from a listing names a ticket, and ErrGone if that has gone or was a stray.
+	// The caller asks before it turns a request down because of an entry in a Queue that is not Verified.
+	Verify(key string, done func(error))
 
 	// Delete removes the ticket with a key from a listing, whoever owns it. It reports ErrGone if the
 	// ticket was not there. After ErrUnknown the caller may simply delete again.
 	Delete(key string, done func(error))
+
+	// Mark asks a ticket's owner to give it up, or reports ErrGone. The mark stays for as long as the ticket,
+	// and only WatchOwn reports it: the ticket keeps its key, place, mode and payload. It may be repeated.
+	Mark(key string, done func(error))
 
 	// Watch reports nil once the ticket with this key no longer exists, or at once if it does not now, and
 	// for no other reason. It lasts across interruptions or reports an error, and it must not poll. No
@@ -69,15 +89,19 @@ type Session interface {
 	// cancel frees what the watch holds, and may be called at any time. A report that races it may still come.
 	Watch(key string, done func(error)) (cancel func())
 
+	// WatchOwn is Watch for a ticket of this session. It also reports ErrMarked once the ticket has a mark,
+	// or at once if it has one now.
+	WatchOwn(key string, done func(error)) (cancel func())
+
 	// WatchQueue is like Watch, but reports nil once a lock's queue may differ from its listing at position.
-	// It serves observers. Contenders never use it.
+	// It serves observers, and holders who asked whether anyone waits. Waiters never use it.
 	WatchQueue(lock string, position int64, done func(error)) (cancel func())
 
 	// Read reports what is stored in a ticket, or ErrGone.
-	Read(key string, done func(Contents, error))
+	Read(key string, done func(Contents, error)) (cancel func())
 
 	// Locks reports, in any order, the names that start with prefix and have at least one ticket.
-	Locks(prefix string, done func([]string, error))
+	Locks(prefix string, done func([]string, error)) (cancel func())
 
 	// Close ends the session: Status shows Ended first, and then the store is asked to remove its tickets.
 	// It returns soon after ctx ends, and sooner if the store is known to be out of reach; the error is
@@ -97,6 +121,11 @@ type Status struct {
 	// A Create that succeeds promptly leaves it in the future. While the session has a ticket, it stays
 	// there through any outage shorter than a third of the session timeout. With no ticket it may lapse.
 	Deadline time.Time
+
+	// Timeout is the session timeout that the store granted, and Root is where it keeps the locks, in a form
+	// fit for a log. Both are set while the session is Live.
+	Timeout time.Duration
+	Root    string
 
 	// Err is the cause of an Interrupted, Ended or Refused state.
 	Err error

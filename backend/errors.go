@@ -12,6 +12,10 @@ var (
 	ErrSessionEnded = errors.New("session ended")
 	// ErrGone means that a ticket does not exist.
 	ErrGone = errors.New("ticket is gone")
+	// ErrMarked means that somebody has asked for a ticket to be given up.
+	ErrMarked = errors.New("ticket is marked")
+	// ErrSessionFull means that a session has no room for a ticket, but another would. It matches ErrLimit.
+	ErrSessionFull = errors.WithMessage(ErrLimit, "the session is full")
 	// ErrLimit means that a call was refused because it would pass a stated limit, or the store is full.
 	ErrLimit = errors.New("limit reached")
 )

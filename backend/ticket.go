@@ -65,12 +65,14 @@ const (
 	Plain Rigor = iota
 	// Current asks for every write that any session had seen confirmed before the call began.
 	Current
-	// Verified asks for a Queue whose Verified is set.
-	Verified
+	// Inspection is Current for a caller who only looks, and so can wait behind all other work.
+	Inspection
 )
 
 // String returns the level's name in lower case.
-func (r Rigor) String() string { return [...]string{"plain", "current", "verified"}[min(r, Verified)] }
+func (r Rigor) String() string {
+	return [...]string{"plain", "current", "inspection"}[min(r, Inspection)]
+}
 
 // Queue is a lock's tickets at one moment. Neither side changes it once it is reported.
 type Queue struct {
@@ -80,11 +82,14 @@ type Queue struct {
 	// Position is the source of fencing tokens. Of two listings of a lock that both have tickets, the one
 	// taken after a create or a delete that the other does not reflect has the greater Position. That holds
 	// across sessions and servers, and after the queue has been empty. It is positive if there is a ticket.
+	//
+	// Positions rise across locks too: a listing that reflects a create or a delete has a greater Position than
+	// any listing, of any lock, that was reported before that write was applied.
 	Position int64
 
 	// Verified says that every entry is known to be a ticket. A store whose listings give only names may
-	// leave it false and include a stray entry that is named like a ticket. Watch and Read must then treat
-	// the stray as gone, and the session's next listing must leave it out.
+	// leave it false and include a stray entry that is named like a ticket. Verify, Watch and Read must treat
+	// the stray as gone. The caller passes over an entry that is still listed after one of them has said so.
 	Verified bool
 }
 

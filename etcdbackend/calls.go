@@ -13,12 +13,12 @@ import (
 )
 
 // Create implements [backend.Session]. The listing comes in the same transaction.
-func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, error)) {
+func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, error)) func() {
 	prefix := s.layout.queuePrefix(ticket.Lock)
 	key, ok := s.slots.take(prefix, namePrefix(ticket.Mode, s.lease))
 	if !ok {
 		s.createAtLimit(ticket, done)
-		return
+		return func() {}
 	}
 	value, inline := ticketValue(ticket)
 	puts := []*pb.RequestOp{putOp(key, value, s.lease)}
@@ -48,6 +48,7 @@ func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, erro
 			}
 		},
 	})
+	return func() {}
 }
 
 // undo removes a ticket whose create failed with cause, and may have been applied all the same.
@@ -58,7 +59,7 @@ func (s *session) undo(ticket backend.NewTicket, cause error, done func(backend.
 		}
 		done(backend.Queue{}, cause)
 	}
-	s.List(ticket.Lock, backend.Verified, func(queue backend.Queue, err error) {
+	s.List(ticket.Lock, backend.Inspection, func(queue backend.Queue, err error) {
 		if i := slices.IndexFunc(queue.Tickets, func(t backend.Ticket) bool { return t.ID == ticket.ID }); i >= 0 {
 			s.Delete(queue.Tickets[i].Key, finish)
 		} else {
@@ -68,7 +69,7 @@ func (s *session) undo(ticket backend.NewTicket, cause error, done func(backend.
 }
 
 // List implements [backend.Session]. Every listing is linearizable and verified.
-func (s *session) List(lock string, _ backend.Rigor, done func(backend.Queue, error)) {
+func (s *session) List(lock string, _ backend.Rigor, done func(backend.Queue, error)) func() {
 	prefix := s.layout.queuePrefix(lock)
 	s.submit(&call{verb: "list", key: prefix, read: listOp(prefix), done: func(r result, err error) {
 		if err != nil {
@@ -77,6 +78,7 @@ func (s *session) List(lock string, _ backend.Rigor, done func(backend.Queue, er
 		}
 		done(s.listed(prefix, r), nil)
 	}})
+	return func() {}
 }
 
 // listed brings the slots in line with a listing, and returns its queue.
@@ -105,8 +107,25 @@ func (s *session) Delete(ticket string, done func(error)) {
 	}})
 }
 
+// Verify implements [backend.Session].
+func (s *session) Verify(ticket string, done func(error)) {
+	s.find(ticket, func(_ storedTicket, err error) { done(err) })
+}
+
+// Mark implements [backend.Session]. It writes the key again as it is, which raises its version.
+func (s *session) Mark(ticket string, done func(error)) {
+	key, created := splitTicket(ticket)
+	put := &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), IgnoreValue: true, IgnoreLease: true}}}
+	s.submit(&call{verb: "mark", key: ticket, write: ifCreated(key, created, put), done: func(r result, err error) {
+		if err == nil && !r.applied {
+			err = backend.ErrGone
+		}
+		done(err)
+	}})
+}
+
 // Read implements [backend.Session]. etcd does not record when a key was made.
-func (s *session) Read(ticket string, done func(backend.Contents, error)) {
+func (s *session) Read(ticket string, done func(backend.Contents, error)) func() {
 	s.find(ticket, func(t storedTicket, err error) {
 		if err != nil || t.inline {
 			done(backend.Contents{Payload: t.payload}, err)
@@ -121,6 +140,7 @@ func (s *session) Read(ticket string, done func(backend.Contents, error)) {
 			}
 		}})
 	})
+	return func() {}
 }
 
 // find reports a ticket as it is stored, or ErrGone.
@@ -138,7 +158,7 @@ func (s *session) find(ticket string, done func(storedTicket, error)) {
 }
 
 // Locks implements [backend.Session].
-func (s *session) Locks(prefix string, done func([]string, error)) {
+func (s *session) Locks(prefix string, done func([]string, error)) func() {
 	prefix = s.layout.namesPrefix(prefix)
 	// Since 3.7 a read of only keys leaves out their leases, which tell tickets from strays, unless it sorts by value.
 	read := rangeOp(&pb.RangeRequest{
@@ -153,4 +173,5 @@ func (s *session) Locks(prefix string, done func([]string, error)) {
 		}
 		done(slices.Collect(maps.Keys(names)), err)
 	}})
+	return func() {}
 }

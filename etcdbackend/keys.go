@@ -101,6 +101,7 @@ type storedTicket struct {
 	lock    string
 	payload []byte
 	inline  bool
+	marked  bool
 }
 
 // ticket reads a stored key. ok is false for a stray.
@@ -114,6 +115,7 @@ func (l layout) ticket(kv *mvccpb.KeyValue) (t storedTicket, ok bool) {
 	if kv.Lease == 0 && !overwritten || t.lock == "" || l.queuePrefix(t.lock) != prefix {
 		return storedTicket{}, false
 	}
+	t.marked = kv.Version > 1
 	t.Key = key + "@" + strconv.FormatInt(kv.CreateRevision, 10)
 	if strings.HasPrefix(name, namePrefix(mode, kv.Lease)) {
 		var id []byte

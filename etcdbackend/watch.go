@@ -25,6 +25,7 @@ type watches struct {
 type watch struct {
 	request *pb.WatchCreateRequest
 	ticket  string // empty for a watch on a queue
+	own     bool
 	done    func(error)
 }
 
@@ -40,6 +41,15 @@ type watchStream struct {
 // The server serves a watch from a past revision only every 100 ms, and not at all after a compaction.
 // So this one starts from now, and once it is set, a read covers the time before.
 func (s *session) Watch(ticket string, done func(error)) (cancel func()) {
+	return s.watchTicket(ticket, false, done)
+}
+
+// WatchOwn implements [backend.Session].
+func (s *session) WatchOwn(ticket string, done func(error)) (cancel func()) {
+	return s.watchTicket(ticket, true, done)
+}
+
+func (s *session) watchTicket(ticket string, own bool, done func(error)) (cancel func()) {
 	key, created := splitTicket(ticket)
 	report := func(err error) {
 		if err == nil {
@@ -47,9 +57,11 @@ func (s *session) Watch(ticket string, done func(error)) (cancel func()) {
 		}
 		done(err)
 	}
-	return s.addWatch(&watch{ticket: ticket, done: report, request: &pb.WatchCreateRequest{
-		Key: []byte(key), Filters: []pb.WatchCreateRequest_FilterType{pb.WatchCreateRequest_NOPUT},
-	}})
+	request := &pb.WatchCreateRequest{Key: []byte(key)}
+	if !own {
+		request.Filters = []pb.WatchCreateRequest_FilterType{pb.WatchCreateRequest_NOPUT}
+	}
+	return s.addWatch(&watch{ticket: ticket, own: own, done: report, request: request})
 }
 
 // WatchQueue implements [backend.Session].
@@ -229,7 +241,10 @@ func (s *session) watchAnswered(st *watchStream, reply *pb.WatchResponse) error 
 		}
 		ws.finish(id, errors.New(reply.CancelReason))
 	case w != nil && w.ticket != "":
-		s.find(w.ticket, func(_ storedTicket, err error) {
+		s.find(w.ticket, func(t storedTicket, err error) {
+			if t.marked && w.own {
+				err = backend.ErrMarked
+			}
 			if errors.Is(err, backend.ErrGone) {
 				ws.finish(id, nil)
 			} else if err != nil {
@@ -253,6 +268,10 @@ func (s *session) watchFired(reply *pb.WatchResponse) {
 		ws.finish(reply.WatchId, nil)
 	case len(reply.Events) == 0: // the member fell behind, and lost the events to a compaction
 		ws.finish(reply.WatchId, because(backend.ErrUnavailable, rpctypes.ErrCompacted))
+	case reply.Events[len(reply.Events)-1].GetKv().GetCreateRevision() == created:
+		if reply.Events[len(reply.Events)-1].GetKv().GetVersion() > 1 {
+			ws.finish(reply.WatchId, backend.ErrMarked)
+		}
 	case reply.Events[len(reply.Events)-1].GetKv().GetModRevision() > created: // not an earlier ticket with this key
 		ws.finish(reply.WatchId, nil)
 	}

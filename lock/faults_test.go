@@ -300,11 +300,12 @@ func (p panicking) Open(changed func()) backend.Session {
 	return panickingSession{p.Backend.Open(changed)}
 }
 
-func (s panickingSession) Create(ticket backend.NewTicket, done func(backend.Queue, error)) {
+func (s panickingSession) Create(ticket backend.NewTicket, done func(backend.Queue, error)) func() {
 	s.Session.Create(ticket, done)
 	if ticket.Mode.Shared {
 		panic("boom")
 	}
+	return func() {}
 }
 
 func TestPanickingLockActorFailsClosed(t *testing.T) {

@@ -92,7 +92,7 @@ func (m *Manager) list(ctx context.Context, name string) (backend.Queue, error) 
 	if err := both(m.usable(ctx), checkName(name)); err != nil {
 		return backend.Queue{}, err
 	}
-	queue, err := read(ctx, m, func(s backend.Session, done func(backend.Queue, error)) { s.List(name, backend.Verified, done) })
+	queue, err := read(ctx, m, func(s backend.Session, done func(backend.Queue, error)) { s.List(name, backend.Inspection, done) })
 	return queue, about(name, err)
 }
 

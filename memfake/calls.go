@@ -47,7 +47,7 @@ func (s *session) answer(event Event) error {
 	return event.Err
 }
 
-func (s *session) Create(spec backend.NewTicket, done func(backend.Queue, error)) {
+func (s *session) Create(spec backend.NewTicket, done func(backend.Queue, error)) func() {
 	call(s, done, func() (backend.Queue, error) {
 		event := Event{Op: OpCreate, Lock: spec.Lock, Mode: spec.Mode, Err: checkTicket(spec)}
 		if event.Err != nil {
@@ -58,6 +58,7 @@ func (s *session) Create(spec backend.NewTicket, done func(backend.Queue, error)
 		s.fake.insert(s, event.Key, spec)
 		return s.fake.listing(spec.Lock), err
 	})
+	return func() {}
 }
 
 func checkTicket(spec backend.NewTicket) error {
@@ -72,10 +73,11 @@ func checkTicket(spec backend.NewTicket) error {
 	return nil
 }
 
-func (s *session) List(lock string, _ backend.Rigor, done func(backend.Queue, error)) {
+func (s *session) List(lock string, _ backend.Rigor, done func(backend.Queue, error)) func() {
 	call(s, done, func() (backend.Queue, error) {
 		return s.fake.listing(lock), s.answer(Event{Op: OpList, Lock: lock})
 	})
+	return func() {}
 }
 
 func (s *session) Delete(key string, done func(error)) {
@@ -88,7 +90,26 @@ func (s *session) Delete(key string, done func(error)) {
 	})
 }
 
-func (s *session) Read(key string, done func(backend.Contents, error)) {
+func (s *session) Verify(key string, done func(error)) {
+	s.Read(key, func(_ backend.Contents, err error) { done(err) })
+}
+
+func (s *session) Mark(key string, done func(error)) {
+	call(s, func(_ struct{}, err error) { done(err) }, func() (struct{}, error) {
+		t, err := s.reach(OpMark, key)
+		if t != nil {
+			t.marked = true
+			for w := range t.watchers.all() {
+				if w.own {
+					w.fire(Event{Op: OpNotify, Lock: lockOf(key), Key: key, Own: true}, backend.ErrMarked)
+				}
+			}
+		}
+		return struct{}{}, err
+	})
+}
+
+func (s *session) Read(key string, done func(backend.Contents, error)) func() {
 	call(s, done, func() (backend.Contents, error) {
 		t, err := s.reach(OpRead, key)
 		if err != nil {
@@ -96,6 +117,7 @@ func (s *session) Read(key string, done func(backend.Contents, error)) {
 		}
 		return backend.Contents{Payload: slices.Clone(t.payload), Created: time.Unix(0, t.created)}, nil
 	})
+	return func() {}
 }
 
 // reach answers a call on one ticket. If only the reply is lost, it returns both the ticket and an error.
@@ -110,7 +132,7 @@ func (s *session) reach(op Op, key string) (*ticket, error) {
 	return t, s.answer(event)
 }
 
-func (s *session) Locks(prefix string, done func([]string, error)) {
+func (s *session) Locks(prefix string, done func([]string, error)) func() {
 	call(s, done, func() ([]string, error) {
 		var names []string
 		for name := range s.fake.queues.Keys() {
@@ -121,4 +143,5 @@ func (s *session) Locks(prefix string, done func([]string, error)) {
 		slices.Sort(names)
 		return names, s.answer(Event{Op: OpLocks, Lock: prefix})
 	})
+	return func() {}
 }

@@ -101,7 +101,7 @@ func (s *session) recordCall(event Event) error {
 	}
 	s.client.toLose[event.Op]--
 	outcome := backend.ErrUnavailable
-	if event.Op == OpCreate || event.Op == OpDelete {
+	if event.Op == OpCreate || event.Op == OpDelete || event.Op == OpMark {
 		outcome = backend.ErrUnknown
 	}
 	return errors.Wrapf(outcome, "memfake: reply to %v was lost", event.Op)

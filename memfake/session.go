@@ -67,7 +67,7 @@ func (s *session) setStatus(status backend.Status) {
 func (s *session) connect() {
 	s.connected = true
 	s.fake.stopAlarms(s)
-	s.setStatus(backend.Status{State: backend.Live})
+	s.setStatus(backend.Status{State: backend.Live, Timeout: s.fake.timeout, Root: "memory"})
 	for w := range s.watches.all() {
 		w.resume()
 	}

@@ -23,6 +23,7 @@ type ticket struct {
 	key      string
 	payload  []byte
 	created  int64 // Unix nanoseconds
+	marked   bool
 	owner    *session
 	inOwner  link[ticket]
 	watchers chain[watch]
@@ -98,7 +99,7 @@ func (f *Fake) remove(t *ticket) {
 	}
 
 	for w := range t.watchers.all() {
-		w.fire(Event{Op: OpNotify, Lock: lock, Key: t.key, Own: w.session == t.owner})
+		w.fire(Event{Op: OpNotify, Lock: lock, Key: t.key, Own: w.session == t.owner}, nil)
 	}
 	f.advance(lock, q, t.key)
 }
@@ -109,7 +110,7 @@ func (f *Fake) advance(lock string, q *queue, key string) {
 	q.position = f.lastPosition
 	if observers := f.observers.Get(lock); observers != nil {
 		for w := range observers.all() {
-			w.fire(Event{Op: OpNotifyQueue, Lock: lock, Key: key})
+			w.fire(Event{Op: OpNotifyQueue, Lock: lock, Key: key}, nil)
 		}
 	}
 }

@@ -17,6 +17,7 @@ const (
 	OpCreate     Op = "create"
 	OpList       Op = "list"
 	OpDelete     Op = "delete"
+	OpMark       Op = "mark"
 	OpWatch      Op = "watch"
 	OpWatchQueue Op = "watch-queue"
 	OpRead       Op = "read"

@@ -10,7 +10,9 @@ type watch struct {
 	target   string      // a key, or a lock if onQueue
 	position int64
 	onQueue  bool
+	own      bool // it reports a mark too
 	fired    bool
+	verdict  error // once fired
 
 	attached            *chain[watch]
 	inSession, inTarget link[watch]
@@ -18,6 +20,10 @@ type watch struct {
 
 func (s *session) Watch(key string, done func(error)) (cancel func()) {
 	return s.watch(&watch{session: s, done: done, target: key})
+}
+
+func (s *session) WatchOwn(key string, done func(error)) (cancel func()) {
+	return s.watch(&watch{session: s, done: done, target: key, own: true})
 }
 
 func (s *session) WatchQueue(lock string, position int64, done func(error)) (cancel func()) {
@@ -42,7 +48,7 @@ func (s *session) watch(w *watch) (cancel func()) {
 func (w *watch) resume() {
 	switch {
 	case w.fired:
-		w.finish(nil)
+		w.finish(w.verdict)
 	case w.attached == nil:
 		w.attach()
 	}
@@ -55,6 +61,10 @@ func (w *watch) attach() {
 	}
 	if lost := w.session.recordCall(event); lost != nil || watchers == nil {
 		w.finish(lost)
+		return
+	}
+	if w.own && w.session.fake.tickets.Get(w.target).marked {
+		w.finish(backend.ErrMarked)
 		return
 	}
 	if w.onQueue {
@@ -86,10 +96,10 @@ func (w *watch) find() (Event, *chain[watch]) {
 	return event, &chain[watch]{}
 }
 
-func (w *watch) fire(notification Event) {
+func (w *watch) fire(notification Event, verdict error) {
 	w.session.record(notification)
 	w.detach()
-	w.fired = true
+	w.fired, w.verdict = true, verdict
 	if !w.session.client.partitioned {
 		w.resume()
 	}

@@ -47,7 +47,7 @@ func newErrorCall(name string, done func(error), apply func(done func(error))) *
 	})
 }
 
-func (l *link) Create(ticket backend.NewTicket, done func(backend.Queue, error)) {
+func (l *link) Create(ticket backend.NewTicket, done func(backend.Queue, error)) func() {
 	c := newCall("create in "+ticket.Lock, keysOf, done, func(done func(backend.Queue, error)) {
 		if l.strays && l.choose.oneIn(3, "stray") {
 			l.guarded(func() { l.strayIn[ticket.Lock] = true })
@@ -56,9 +56,10 @@ func (l *link) Create(ticket backend.NewTicket, done func(backend.Queue, error))
 	})
 	c.isWrite, c.creates = true, ticket.Lock
 	l.send(c)
+	return func() {}
 }
 
-func (l *link) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) {
+func (l *link) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) func() {
 	var unsettled []*call
 	l.guarded(func() { unsettled = filter(l.open, func(c *call) bool { return c.creates == lock && c.answered }) })
 	name := rigor.String() + " list " + lock
@@ -71,11 +72,12 @@ func (l *link) List(lock string, rigor backend.Rigor, done func(backend.Queue, e
 				}
 			}
 		})
-		if rigor < backend.Verified {
+		if rigor < backend.Inspection {
 			done = l.unverified(lock, done)
 		}
 		l.store.List(lock, rigor, done)
 	}))
+	return func() {}
 }
 
 const straySuffix = "#stray"
@@ -110,12 +112,14 @@ func (l *link) Delete(key string, done func(error)) {
 	l.send(c)
 }
 
-func (l *link) Read(key string, done func(backend.Contents, error)) {
+func (l *link) Read(key string, done func(backend.Contents, error)) func() {
 	l.send(newCall("read "+key, plain, done, func(done func(backend.Contents, error)) { l.store.Read(key, done) }))
+	return func() {}
 }
 
-func (l *link) Locks(prefix string, done func([]string, error)) {
+func (l *link) Locks(prefix string, done func([]string, error)) func() {
 	l.send(newCall("name the locks", plain, done, func(done func([]string, error)) { l.store.Locks(prefix, done) }))
+	return func() {}
 }
 
 func (l *link) Watch(key string, done func(error)) func() {
@@ -127,6 +131,20 @@ func (l *link) Watch(key string, done func(error)) func() {
 		}
 		return l.store.Watch(key, done)
 	})
+}
+
+func (l *link) Verify(key string, done func(error)) {
+	l.send(newErrorCall("verify "+key, done, func(done func(error)) { l.store.Verify(key, done) }))
+}
+
+func (l *link) Mark(key string, done func(error)) {
+	c := newErrorCall("mark "+key, done, func(done func(error)) { l.store.Mark(key, done) })
+	c.isWrite = true
+	l.send(c)
+}
+
+func (l *link) WatchOwn(key string, done func(error)) func() {
+	return l.watch("watch own "+key, done, func(done func(error)) func() { return l.store.WatchOwn(key, done) })
 }
 
 func (l *link) WatchQueue(lock string, position int64, done func(error)) func() {

@@ -107,19 +107,19 @@ func (s *recordedSession) contends() bool {
 	return name != operatorName && name != followerName
 }
 
-func (s *recordedSession) Create(spec backend.NewTicket, done func(backend.Queue, error)) {
+func (s *recordedSession) Create(spec backend.NewTicket, done func(backend.Queue, error)) func() {
 	_, data, _ := bytes.Cut(spec.Payload, []byte("\n"))
 	s.guarded(func() {
 		s.calls++
 		t := &ticket{session: s, lock: spec.Lock, data: string(data), sent: s.calls, ahead: map[*ticket]bool{}}
 		s.tickets, s.byID[spec.ID] = append(s.tickets, t), t
 	})
-	s.Session.Create(spec, s.learning(done))
+	return s.Session.Create(spec, s.learning(done))
 }
 
-func (s *recordedSession) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) {
+func (s *recordedSession) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) func() {
 	s.guarded(func() { s.calls++ })
-	s.Session.List(lock, rigor, s.learning(done))
+	return s.Session.List(lock, rigor, s.learning(done))
 }
 
 func (s *recordedSession) learning(done func(backend.Queue, error)) func(backend.Queue, error) {

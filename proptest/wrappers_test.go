@@ -52,12 +52,12 @@ func poll(b backend.Backend) backend.Backend {
 	})
 }
 
-func (s *misdirected) Create(ticket backend.NewTicket, done func(backend.Queue, error)) {
-	s.Session.Create(ticket, s.remembering(ticket.Lock, ticket.ID, done))
+func (s *misdirected) Create(ticket backend.NewTicket, done func(backend.Queue, error)) func() {
+	return s.Session.Create(ticket, s.remembering(ticket.Lock, ticket.ID, done))
 }
 
-func (s *misdirected) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) {
-	s.Session.List(lock, rigor, s.remembering(lock, uuid.Nil, done))
+func (s *misdirected) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) func() {
+	return s.Session.List(lock, rigor, s.remembering(lock, uuid.Nil, done))
 }
 
 func (s *misdirected) remembering(lock string, own uuid.UUID, done func(backend.Queue, error)) func(backend.Queue, error) {
@@ -88,8 +88,8 @@ func retryBlindly(b backend.Backend) backend.Backend {
 	return wrapSessions(b, func(s backend.Session) backend.Session { return blindRetries{s} })
 }
 
-func (s blindRetries) Create(ticket backend.NewTicket, done func(backend.Queue, error)) {
-	s.Session.Create(ticket, func(queue backend.Queue, err error) {
+func (s blindRetries) Create(ticket backend.NewTicket, done func(backend.Queue, error)) func() {
+	return s.Session.Create(ticket, func(queue backend.Queue, err error) {
 		if errors.Is(err, backend.ErrUnknown) {
 			err = backend.ErrUnavailable
 		}

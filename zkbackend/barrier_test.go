@@ -15,7 +15,7 @@ func TestVerifiedListingsShareABarrier(t *testing.T) {
 	d, wire, _ := tapped(t)
 	results := make(chan error, locks)
 	for i := range locks {
-		d.List(strconv.Itoa(i), backend.Verified, func(_ backend.Queue, err error) { results <- err })
+		d.List(strconv.Itoa(i), backend.Inspection, func(_ backend.Queue, err error) { results <- err })
 	}
 	for range locks {
 		must(t, testenv.Receive(t, results))
@@ -37,7 +37,7 @@ func TestVerifiedListingJoinsNoEarlierBarrier(t *testing.T) {
 	results := make(chan error, 2)
 	proxy.SilenceReplies()
 	for _, name := range []string{"first", "second"} {
-		d.List(name, backend.Verified, func(_ backend.Queue, err error) { results <- err })
+		d.List(name, backend.Inspection, func(_ backend.Queue, err error) { results <- err })
 		var sent []request
 		testenv.Until(t, "the listing is sent", func() bool {
 			sent = append(sent, wire.take("")...)

@@ -38,7 +38,7 @@ type streak struct {
 	next       int32 // N+1, or 0
 }
 
-func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, error)) {
+func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, error)) func() {
 	err := s.admit(func() error {
 		dir := s.root.directory(ticket.Lock)
 		if len(ticket.Payload) > backend.MaxPayload {
@@ -60,6 +60,7 @@ func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, erro
 	if err != nil {
 		done(backend.Queue{}, err)
 	}
+	return func() {}
 }
 
 // plan decides whether the create is likely to need a listing. A wrong guess costs a request or a round trip.

@@ -151,7 +151,7 @@ func (l *ledger) missing(dir *directory) error {
 // renew deletes a directory whose counter is spent, so that it can be made anew. The error is
 // ErrUnavailable while tickets are in the way.
 func (s *session) renew(dir *directory) error {
-	list, err := s.list(dir.path, backend.Verified)
+	list, err := s.list(dir.path, backend.Inspection)
 	switch {
 	case err != nil:
 		return err

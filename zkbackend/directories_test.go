@@ -223,7 +223,7 @@ func TestOnAStagedServer(t *testing.T) {
 		d := open(t, config)
 		for _, name := range []string{"data", "parent"} {
 			wantError(t, d.tryCreate(name).err, "counter", "/locks/"+name)
-			if left := d.listing(name, backend.Verified).Tickets; len(left) > 0 {
+			if left := d.listing(name, backend.Inspection).Tickets; len(left) > 0 {
 				t.Errorf("%v is left", left)
 			}
 		}

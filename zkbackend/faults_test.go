@@ -169,7 +169,7 @@ func TestAcrossAnEnsemble(t *testing.T) {
 	e.Isolate(follower)
 	other.create("a")
 	result := make(chan outcome, 1)
-	d.List("a", backend.Verified, func(queue backend.Queue, err error) { result <- outcome{Queue: queue, err: err} })
+	d.List("a", backend.Inspection, func(queue backend.Queue, err error) { result <- outcome{Queue: queue, err: err} })
 	wantIs(t, testenv.Receive(t, result).err, backend.ErrUnavailable)
 }
 
@@ -203,7 +203,7 @@ func testCreateArrivesAfterTheSessionMoved(t *testing.T, config Config, old ense
 		connections, err := old.(*zktest.Server).Command("cons")
 		return err == nil && !strings.Contains(connections, "sid=")
 	})
-	if after := d.listing("late", backend.Verified).Tickets; len(before) != 1 || len(after) != 1 {
+	if after := d.listing("late", backend.Inspection).Tickets; len(before) != 1 || len(after) != 1 {
 		t.Fatalf("the queue was settled as %v, and then is %v", before, after)
 	}
 }

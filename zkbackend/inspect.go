@@ -12,11 +12,37 @@ import (
 	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
 )
 
-func (s *session) Read(key string, done func(backend.Contents, error)) {
-	answer(s, done, func() (backend.Contents, error) { return s.readTicket(key, zkconn.Read) })
+func (s *session) Read(key string, done func(backend.Contents, error)) func() {
+	answer(s, done, func() (backend.Contents, error) {
+		contents, _, err := s.readTicket(key, zkconn.Read)
+		return contents, err
+	})
+	return func() {}
 }
 
-func (s *session) readTicket(key string, kind zkconn.Kind) (backend.Contents, error) {
+func (s *session) Verify(key string, done func(error)) {
+	s.Read(key, func(_ backend.Contents, err error) { done(err) })
+}
+
+// Mark writes the ticket's data again, which raises its version.
+func (s *session) Mark(key string, done func(error)) {
+	answer(s, func(_ struct{}, err error) { done(err) }, func() (none struct{}, _ error) {
+		contents, marked, err := s.readTicket(key, zkconn.Read)
+		if err != nil || marked {
+			return none, err
+		}
+		set := &zkconn.Call{Kind: zkconn.Write, Send: func(client *zk.Conn) error {
+			_, err := client.Set(key, contents.Payload, -1)
+			return err
+		}}
+		if s.conn.Do(set); errors.Is(set.Err, zk.ErrNoNode) {
+			set.Err = backend.ErrGone
+		}
+		return none, describe(set.Err, "mark", key)
+	})
+}
+
+func (s *session) readTicket(key string, kind zkconn.Kind) (_ backend.Contents, marked bool, _ error) {
 	var data []byte
 	var stat *zk.Stat
 	call := &zkconn.Call{Kind: kind, Err: zk.ErrNoNode, Send: func(client *zk.Conn) (err error) {
@@ -30,17 +56,18 @@ func (s *session) readTicket(key string, kind zkconn.Kind) (backend.Contents, er
 	case errors.Is(call.Err, zk.ErrNoNode):
 		s.ledger.gone(key)
 	case call.Err != nil:
-		return backend.Contents{}, describe(call.Err, "read", key)
+		return backend.Contents{}, false, describe(call.Err, "read", key)
 	case ephemeral(stat):
-		return backend.Contents{Payload: data, Created: time.UnixMilli(stat.Ctime)}, nil
+		return backend.Contents{Payload: data, Created: time.UnixMilli(stat.Ctime)}, stat.Version > 0, nil
 	default:
 		s.strays.add(key)
 	}
-	return backend.Contents{}, describe(backend.ErrGone, "read", key)
+	return backend.Contents{}, false, describe(backend.ErrGone, "read", key)
 }
 
-func (s *session) Locks(prefix string, done func([]string, error)) {
+func (s *session) Locks(prefix string, done func([]string, error)) func() {
 	answer(s, done, func() ([]string, error) { return s.findLocks(prefix) })
+	return func() {}
 }
 
 // findLocks walks the tree from the deepest directory that the prefix spells out. It passes over the parts

@@ -75,15 +75,16 @@ func (s *session) queue(l *listing) backend.Queue {
 	queue := backend.Queue{Tickets: make([]backend.Ticket, len(l.entries)), Position: s.position(l.stat), Verified: true}
 	for i, e := range l.entries {
 		queue.Tickets[i] = backend.Ticket{Key: e.key, ID: e.id, Mode: e.mode}
-		queue.Verified = l.rigor == backend.Verified || queue.Verified && s.ledger.owns(l.dir, e.ticketName)
+		queue.Verified = l.rigor == backend.Inspection || queue.Verified && s.ledger.owns(l.dir, e.ticketName)
 	}
 	return queue
 }
 
-func (s *session) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) {
+func (s *session) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) func() {
 	dir := s.root.directory(lock)
 	own := s.ledger.ticketsIn(dir)
 	answer(s, done, func() (backend.Queue, error) { return s.listAndSettle(dir, rigor, own) })
+	return func() {}
 }
 
 func (s *session) listAndSettle(dir string, rigor backend.Rigor, own []*ownTicket) (backend.Queue, error) {

@@ -161,7 +161,7 @@ func TestClosedAncestors(t *testing.T) {
 	before := d.Status().Deadline
 	reconnect(d, proxy)
 	testenv.Until(t, "heartbeats that are denied move the deadline", func() bool { return d.Status().Deadline.After(before) })
-	d.listing("a", backend.Verified)
+	d.listing("a", backend.Inspection)
 }
 
 func TestServerThatDemandsAuthentication(t *testing.T) {

@@ -18,7 +18,7 @@ func (s *session) dropStrays(list *listing) error {
 	var calls []*zkconn.Call
 	strays := make([]bool, len(list.entries))
 	for i, e := range list.entries {
-		if (list.rigor == backend.Verified || s.suspect(e)) && !s.ledger.owns(list.dir, e.ticketName) {
+		if (list.rigor == backend.Inspection || s.suspect(e)) && !s.ledger.owns(list.dir, e.ticketName) {
 			calls = append(calls, &zkconn.Call{Send: func(client *zk.Conn) error {
 				exists, stat, err := client.Exists(e.key)
 				strays[i] = err == nil && exists && !ephemeral(stat) && stat.Czxid <= list.stat.Pzxid

@@ -16,6 +16,7 @@ import (
 // often it is set, and forgets it with the connection. So a watch costs nothing outside the table.
 type watch struct {
 	path     string
+	own      bool
 	queue    bool
 	position int64 // of the queue
 	done     func(error)
@@ -68,6 +69,10 @@ func (s *session) Watch(key string, done func(error)) (cancel func()) {
 	return s.startWatch(&watch{path: key, done: done})
 }
 
+func (s *session) WatchOwn(key string, done func(error)) (cancel func()) {
+	return s.startWatch(&watch{path: key, own: true, done: done})
+}
+
 func (s *session) WatchQueue(lock string, position int64, done func(error)) (cancel func()) {
 	return s.startWatch(&watch{path: s.root.directory(lock), queue: true, position: position, done: done})
 }
@@ -101,7 +106,10 @@ func (s *session) arm(w *watch) {
 			err = s.armQueue(w)
 		} else {
 			// A Get of a missing node sets no watch. An Exists would, and that watch would never fire.
-			_, err = s.readTicket(w.path, zkconn.Watch)
+			var marked bool
+			if _, marked, err = s.readTicket(w.path, zkconn.Watch); marked && w.own {
+				err = backend.ErrMarked
+			}
 		}
 		switch {
 		case errors.Is(err, backend.ErrGone), errors.Is(err, errChanged):

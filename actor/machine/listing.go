@@ -41,7 +41,7 @@ func (m *Machine) nextListing() (rigor backend.Rigor, needed bool) {
 		return backend.Plain, false
 	// A try is never refused on old news, so it needs a listing even if the verdict stands.
 	case m.front == unverified, m.tries.Len() > 0 && m.front != behindGivenUp:
-		return backend.Verified, true
+		return backend.Inspection, true
 	case m.front == overtaking:
 		return backend.Current, true
 	}

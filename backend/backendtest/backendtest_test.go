@@ -42,14 +42,14 @@ type lossySession struct {
 	link *fakeLink
 }
 
-func (s lossySession) Create(ticket backend.NewTicket, done onQueue) {
+func (s lossySession) Create(ticket backend.NewTicket, done onQueue) func() {
 	s.link.send(memfake.OpCreate)
-	s.Session.Create(ticket, done)
+	return s.Session.Create(ticket, done)
 }
 
-func (s lossySession) List(lock string, rigor backend.Rigor, done onQueue) {
+func (s lossySession) List(lock string, rigor backend.Rigor, done onQueue) func() {
 	s.link.send(memfake.OpList)
-	s.Session.List(lock, rigor, done)
+	return s.Session.List(lock, rigor, done)
 }
 
 func (s lossySession) Delete(key string, done onError) {

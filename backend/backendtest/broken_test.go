@@ -14,6 +14,7 @@ import (
 
 // A broken session is a sound one with some of its methods replaced.
 type broken struct {
+	backend.Session
 	t     *testing.T
 	link  *fakeLink
 	sound backend.Session
@@ -30,17 +31,29 @@ type broken struct {
 	close      func(context.Context) error
 }
 
-func (b *broken) Status() backend.Status                              { return b.status() }
-func (b *broken) Create(ticket backend.NewTicket, done onQueue)       { b.create(ticket, done) }
-func (b *broken) List(lock string, rigor backend.Rigor, done onQueue) { b.list(lock, rigor, done) }
-func (b *broken) Delete(key string, done onError)                     { b.delete(key, done) }
-func (b *broken) Watch(key string, done onError) func()               { return b.watch(key, done) }
+func (b *broken) Status() backend.Status { return b.status() }
+func (b *broken) Create(ticket backend.NewTicket, done onQueue) func() {
+	b.create(ticket, done)
+	return func() {}
+}
+func (b *broken) List(lock string, rigor backend.Rigor, done onQueue) func() {
+	b.list(lock, rigor, done)
+	return func() {}
+}
+func (b *broken) Delete(key string, done onError)       { b.delete(key, done) }
+func (b *broken) Watch(key string, done onError) func() { return b.watch(key, done) }
 func (b *broken) WatchQueue(lock string, at int64, done onError) func() {
 	return b.watchQueue(lock, at, done)
 }
-func (b *broken) Read(key string, done func(backend.Contents, error))     { b.read(key, done) }
-func (b *broken) Locks(prefix string, done func(names []string, _ error)) { b.locks(prefix, done) }
-func (b *broken) Close(ctx context.Context) error                         { return b.close(ctx) }
+func (b *broken) Read(key string, done func(backend.Contents, error)) func() {
+	b.read(key, done)
+	return func() {}
+}
+func (b *broken) Locks(prefix string, done func(names []string, _ error)) func() {
+	b.locks(prefix, done)
+	return func() {}
+}
+func (b *broken) Close(ctx context.Context) error { return b.close(ctx) }
 
 type brokenBackend struct {
 	t      *testing.T
@@ -51,8 +64,12 @@ type brokenBackend struct {
 func (bb brokenBackend) Open(changed func()) backend.Session {
 	b := &broken{t: bb.t, link: bb.link, changed: changed}
 	s := bb.link.Open(func() { b.changed() })
-	b.sound, b.status, b.create, b.list, b.delete = s, s.Status, s.Create, s.List, s.Delete
-	b.watch, b.watchQueue, b.read, b.locks, b.close = s.Watch, s.WatchQueue, s.Read, s.Locks, s.Close
+	b.Session, b.sound, b.status, b.delete = s, s, s.Status, s.Delete
+	b.watch, b.watchQueue, b.close = s.Watch, s.WatchQueue, s.Close
+	b.create = func(ticket backend.NewTicket, done onQueue) { s.Create(ticket, done) }
+	b.list = func(lock string, rigor backend.Rigor, done onQueue) { s.List(lock, rigor, done) }
+	b.read = func(key string, done func(backend.Contents, error)) { s.Read(key, done) }
+	b.locks = func(prefix string, done func([]string, error)) { s.Locks(prefix, done) }
 	bb.damage(b)
 	return b
 }

@@ -64,13 +64,13 @@ func withID(queue backend.Queue, id uuid.UUID) []backend.Ticket {
 
 func (p *probe) list(lock string, rigor backend.Rigor) backend.Queue {
 	c := p.persist(func() *call { return p.startList(lock, rigor) }).expect(nil)
-	p.require(c.queue.Verified || rigor < backend.Verified, "%s is not Verified", c.what)
+	p.require(c.queue.Verified || rigor < backend.Inspection, "%s is not Verified", c.what)
 	return c.queue
 }
 
 // requireQueue ends the check unless a verified listing has just these tickets.
 func (p *probe) requireQueue(lock string, want ...created) backend.Queue {
-	queue := p.list(lock, backend.Verified)
+	queue := p.list(lock, backend.Inspection)
 	p.require(slices.Equal(queue.Tickets, tickets(want)), "the queue of %.40q is %v, want %v", lock, queue.Tickets, tickets(want))
 	return queue
 }

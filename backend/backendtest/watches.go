@@ -71,7 +71,7 @@ func checkWatchQueue(w *world) {
 	observe := func() (reported func()) {
 		// A watch on a queue may report when nothing has changed, but an observer would spin if it always did.
 		for range 5 {
-			position := observer.list(lock, backend.Verified).Position
+			position := observer.list(lock, backend.Inspection).Position
 			start := func() *call { return observer.startWatchQueue(lock, position) }
 			watch := start()
 			if w.pause(); !watch.succeeded() {
@@ -100,7 +100,7 @@ func checkWatchQueue(w *world) {
 		func() { writer.delete(first) },
 		func() { writer.delete(second) },
 	} {
-		position := observer.list(lock, backend.Verified).Position
+		position := observer.list(lock, backend.Inspection).Position
 		change()
 		observer.persist(func() *call { return observer.startWatchQueue(lock, position) }).expect(nil)
 	}

@@ -207,7 +207,7 @@ func (d *driver) translate(n *node, in input) machine.Event {
 	if c.verb == create && in.outcome == unknown || c.settles && in.outcome == done {
 		n.unsettled = c.verb == create
 	}
-	return c.reply(d.listings.values[in.listing].report(c.rigor == backend.Verified || d.world.verified), outcomes[in.outcome])
+	return c.reply(d.listings.values[in.listing].report(c.rigor == backend.Inspection || d.world.verified), outcomes[in.outcome])
 }
 
 func (s *step) String() (text string) {
