@@ -41,7 +41,7 @@ func (s *session) keepAlive() {
 		case <-time.After(s.pace()):
 			pause = firstPause
 			continue
-		case <-l.client.Ctx().Done():
+		case <-l.ctx.Done():
 			pause = min(2*pause, s.pace(), longestPause)
 		case <-s.ctx.Done():
 		}

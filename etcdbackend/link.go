@@ -9,9 +9,9 @@ import (
 	"github.com/pkg/errors"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 )
 
@@ -29,7 +29,9 @@ type link struct {
 	config   *Config
 	turn     int // the index of endpoint in config
 	endpoint string
-	client   *clientv3.Client
+	conn     *grpc.ClientConn
+	ctx      context.Context // ends when the link is closed
+	cancel   context.CancelFunc
 	kv       pb.KVClient
 	leases   pb.LeaseClient
 	auth     pb.AuthClient
@@ -48,33 +50,23 @@ func newLink(config *Config, turn int) (*link, error) {
 	options := []grpc.DialOption{
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		// To size its windows gRPC would send a ping after nearly every reply.
-		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow),
+		grpc.WithInitialWindowSize(flowWindow), grpc.WithInitialConnWindowSize(flowWindow),
 	}
-	if config.TLS != nil && config.TLS.ServerName != "" {
-		// Otherwise the client checks the certificate against the endpoint's host.
-		options = append(options, grpc.WithAuthority(config.TLS.ServerName))
-	}
-	// The client reads an endpoint as a URL, in which an IPv6 zone must be escaped.
-	address := url.URL{Scheme: "http", Host: endpoint}
+	security := insecure.NewCredentials()
 	if config.TLS != nil {
-		address.Scheme = "https"
+		security = credentials.NewTLS(config.TLS)
 	}
-	// The client gets no password: it would block here, and log in again for each stream.
-	client, err := clientv3.New(clientv3.Config{
-		Endpoints:       []string{address.String()},
-		TLS:             config.TLS,
-		Logger:          zap.NewNop(),
-		MaxUnaryRetries: 1,
-		DialOptions:     options,
-	})
+	// gRPC reads its target as a URL, in which an IPv6 zone must be escaped.
+	target := url.URL{Scheme: "passthrough", Path: "/" + endpoint}
+	conn, err := grpc.Dial(target.String(), append(options, grpc.WithTransportCredentials(security))...)
 	if err != nil {
 		return nil, errors.WithStack(err)
 	}
-	conn := client.ActiveConnection()
 	l := &link{
 		config: config, turn: turn, endpoint: endpoint, loggingIn: make(chan struct{}, 1),
-		client: client, kv: pb.NewKVClient(conn), leases: pb.NewLeaseClient(conn), auth: pb.NewAuthClient(conn),
+		conn: conn, kv: pb.NewKVClient(conn), leases: pb.NewLeaseClient(conn), auth: pb.NewAuthClient(conn),
 	}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
 	if config.Username == "" {
 		l.setHeaders()
 	}
@@ -82,7 +74,10 @@ func newLink(config *Config, turn int) (*link, error) {
 }
 
 // close fails the requests in flight. It may be called again.
-func (l *link) close() { _ = l.client.Close() }
+func (l *link) close() {
+	l.cancel()
+	_ = l.conn.Close()
+}
 
 func (l *link) setHeaders(pairs ...string) {
 	headers := metadata.Pairs(append(pairs, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)...)

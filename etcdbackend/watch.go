@@ -152,7 +152,7 @@ func (s *session) serveStream(ctx context.Context, l *link) error {
 	defer sender.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	wire, err := pb.NewWatchClient(l.client.ActiveConnection()).Watch(ctx)
+	wire, err := pb.NewWatchClient(l.conn).Watch(ctx)
 	if err != nil {
 		return err
 	}
@@ -268,11 +268,11 @@ func (s *session) watchFired(reply *pb.WatchResponse) {
 		ws.finish(reply.WatchId, nil)
 	case len(reply.Events) == 0: // the member fell behind, and lost the events to a compaction
 		ws.finish(reply.WatchId, because(backend.ErrUnavailable, rpctypes.ErrCompacted))
-	case reply.Events[len(reply.Events)-1].GetKv().GetCreateRevision() == created:
-		if reply.Events[len(reply.Events)-1].GetKv().GetVersion() > 1 {
+	case reply.Events[len(reply.Events)-1].Kv.CreateRevision == created:
+		if reply.Events[len(reply.Events)-1].Kv.Version > 1 {
 			ws.finish(reply.WatchId, backend.ErrMarked)
 		}
-	case reply.Events[len(reply.Events)-1].GetKv().GetModRevision() > created: // not an earlier ticket with this key
+	case reply.Events[len(reply.Events)-1].Kv.ModRevision > created: // not an earlier ticket with this key
 		ws.finish(reply.WatchId, nil)
 	}
 }

@@ -143,5 +143,6 @@ func (l *commandLine) setPermits(text string) (err error) {
 
 // patience is how long ls and break wait for each answer.
 func (l *commandLine) patience() time.Duration {
-	return *cmp.Or(l.wait, new(backendPatience))
+	wait := backendPatience
+	return *cmp.Or(l.wait, &wait)
 }

@@ -18,7 +18,8 @@ type gate struct {
 }
 
 func (g *gate) shut() {
-	g.opened.CompareAndSwap(nil, new(make(chan struct{})))
+	opened := make(chan struct{})
+	g.opened.CompareAndSwap(nil, &opened)
 }
 
 func (g *gate) open() {
