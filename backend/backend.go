@@ -127,6 +127,9 @@ type Status struct {
 	Timeout time.Duration
 	Root    string
 
+	// MaxSessions is how many sessions one manager may keep on the store, or 0 for the manager's own limit.
+	MaxSessions int
+
 	// Err is the cause of an Interrupted, Ended or Refused state.
 	Err error
 }
