@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -11,10 +12,42 @@ import (
 // chunksInFlight bounds what one direction of a connection holds, before the sender has to wait.
 const chunksInFlight = 1024
 
+const (
+	// pieceSize is how much a connection sends in one turn on a wire with a limit.
+	pieceSize = 4 << 10
+	// catchUp is how far a sender that woke late may make up for it.
+	catchUp = 20 * time.Millisecond
+)
+
 // A gate governs one direction of all of a proxy's connections. The zero gate is open.
 type gate struct {
 	delay  atomic.Int64
 	opened atomic.Pointer[chan struct{}] // nil while open
+
+	mu            sync.Mutex
+	bitsPerSecond int       // 0 for no limit
+	busyUntil     time.Time // the wire is booked until then
+}
+
+func (g *gate) limit(bitsPerSecond int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.bitsPerSecond = bitsPerSecond
+}
+
+// book reserves the wire for the first n of some bytes, and says when they have passed.
+func (g *gate) book(size int) (n int, passed time.Time) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.bitsPerSecond == 0 {
+		return size, time.Now()
+	}
+	if earliest := time.Now().Add(-catchUp); g.busyUntil.Before(earliest) {
+		g.busyUntil = earliest
+	}
+	n = min(size, pieceSize)
+	g.busyUntil = g.busyUntil.Add(time.Duration(8*n) * time.Second / time.Duration(g.bitsPerSecond))
+	return n, g.busyUntil
 }
 
 func (g *gate) shut() {
@@ -55,14 +88,16 @@ func (p *Proxy) forward(ctx context.Context, from net.Conn, to *net.TCPConn, g *
 	// The loop always drains chunks, so the reader ends with its connection.
 	for c := range chunks {
 		alarm.sleepUntil(ctx, c.due)
-		if !g.pass(ctx) {
-			continue
-		}
-		if c.data == nil {
+		if c.data == nil && g.pass(ctx) {
 			_ = to.CloseWrite()
-		} else {
-			// A dead receiver shows as the end of the other direction, which has its own gate to pass.
-			_, _ = to.Write(c.data)
+		}
+		for len(c.data) > 0 && ctx.Err() == nil {
+			n, passed := g.book(len(c.data))
+			if alarm.sleepUntil(ctx, passed); g.pass(ctx) {
+				// A dead receiver shows as the end of the other direction, which has its own gate to pass.
+				_, _ = to.Write(c.data[:n])
+			}
+			c.data = c.data[n:]
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package faultproxy is a TCP proxy on loopback that can delay, silence and cut what passes through it.
+// Package faultproxy is a TCP proxy on loopback that can delay, slow, silence and cut what passes through it.
 package faultproxy
 
 import (
@@ -81,6 +81,13 @@ func (p *Proxy) AwaitTarget(patience time.Duration) { p.patience.Store(int64(pat
 func (p *Proxy) Delay(roundTrip time.Duration) {
 	p.requests.delay.Store(int64(roundTrip / 2))
 	p.replies.delay.Store(int64(roundTrip / 2))
+}
+
+// SetBandwidth limits each direction, which the connections share in turns. What does not fit waits in the proxy, as
+// in a deep buffer. 0 lifts the limit, and Heal does not.
+func (p *Proxy) SetBandwidth(bitsPerSecond int) {
+	p.requests.limit(bitsPerSecond)
+	p.replies.limit(bitsPerSecond)
 }
 
 // Silence passes nothing in either direction, not even a close. New connections are accepted, but the

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -182,5 +183,32 @@ func BenchmarkDelay(b *testing.B) {
 		wantText(b, server, "a")
 		send(b, server, "b")
 		wantText(b, client, "b")
+	}
+}
+
+func TestBandwidthIsSharedInTurns(t *testing.T) {
+	p, target, client, server := connect(t)
+	otherClient := dial(t, p)
+	otherServer := accept(t, target)
+	p.SetBandwidth(800_000)
+
+	// At 100 kB a second.
+	text, start := strings.Repeat("0123456789", 1000), time.Now()
+	send(t, client, text)
+	send(t, otherClient, text)
+	wantText(t, server, text)
+	wantText(t, otherServer, text)
+	if took := time.Since(start); took < 180*time.Millisecond {
+		t.Errorf("20 kB passed in %v", took)
+	}
+
+	// Ninety seconds of one connection's replies keep another's waiting only for a turn.
+	flood := strings.Repeat(text, 900)
+	send(t, server, flood)
+	send(t, otherServer, "small")
+	wantText(t, otherClient, "small")
+	p.SetBandwidth(0)
+	if got, err := read(client, len(flood), time.Minute); got != flood {
+		t.Errorf("read %d of %d bytes: %v", len(got), len(flood), err)
 	}
 }
