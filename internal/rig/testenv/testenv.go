@@ -2,7 +2,12 @@
 package testenv
 
 import (
+	"fmt"
+	"math"
+	"math/rand/v2"
 	"os"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 )
@@ -20,6 +25,27 @@ func Servers(t testing.TB) {
 
 // Soak reports whether tests should run their long form, as under `make soak`.
 func Soak() bool { return os.Getenv("ACTORLOCK_SOAK") == "1" }
+
+// Seed returns the seed of a test's random choices, which is never 0. It is ACTORLOCK_SEED if that is set.
+// Otherwise it is 1, except that each soak has a new one. A soak prints it at once, in case the process dies.
+func Seed(t testing.TB) uint64 {
+	t.Helper()
+	seed := uint64(1)
+	if text := strings.TrimSpace(os.Getenv("ACTORLOCK_SEED")); text != "" {
+		var err error
+		if seed, err = strconv.ParseUint(text, 10, 64); err != nil || seed == 0 {
+			t.Fatalf("ACTORLOCK_SEED is %q, and must be a whole number above 0", text)
+		}
+	} else if Soak() {
+		seed += rand.Uint64N(math.MaxInt64)
+	}
+	if Soak() {
+		fmt.Printf("%s: ACTORLOCK_SEED=%d\n", t.Name(), seed)
+	} else {
+		t.Logf("ACTORLOCK_SEED=%d", seed)
+	}
+	return seed
+}
 
 // Patience is how long a test waits for what must happen. It is long, because it only ever ends a failing test.
 const Patience = time.Minute
