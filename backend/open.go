@@ -20,6 +20,9 @@ type Driver struct {
 	Params []string
 	// New makes a backend, and does no I/O. Its errors must not hold the password.
 	New func(Config) (Backend, error)
+	// FromURL takes the place of all the above, for a store whose URLs have a syntax of their own. It is given the
+	// whole URL, with the scheme in lower case and no space around it. It follows the rules for New.
+	FromURL func(url string) (Backend, error)
 }
 
 // Config is what a URL says. Whatever the URL leaves out is zero, and stands for the backend's default.
@@ -41,9 +44,6 @@ var registry = struct {
 	drivers map[string][]Driver
 }{drivers: map[string][]Driver{}}
 
-// schemePackages lets an error say which import is missing.
-var schemePackages = map[string]string{"zk": "zkbackend", "etcd": "etcdbackend", "mem": "memfake"}
-
 // Register makes a scheme known to [Open]. A backend's package calls it from init. If a scheme is registered twice,
 // Open refuses it: processes that picked different drivers might not exclude each other.
 func Register(scheme string, driver Driver) {
@@ -62,7 +62,7 @@ func Register(scheme string, driver Driver) {
 // The path is the root. With none, or only a trailing slash, the backend's default applies; /%2F is the root "/".
 // Write / ? and % in a password, and @ and # after the hosts, as %2F %3F %25 %40 and %23. No error repeats a password.
 //
-// Every scheme has these parameters, and a backend may add its own:
+// A backend may add parameters to these, or have a syntax of its own:
 //
 //	session_timeout    a duration, such as 10s
 //	token_offset       a number that every token will exceed
@@ -78,15 +78,22 @@ func Open(url string) (Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := driver.parse(rest)
-	if err != nil {
-		return nil, errors.WithMessagef(err, "%s:// URL", scheme)
-	}
-	b, err := driver.New(config)
+	b, err := driver.open(scheme, rest)
 	if err != nil {
 		return nil, errors.WithMessagef(err, "%s:// URL", scheme)
 	}
 	return b, nil
+}
+
+func (d Driver) open(scheme, rest string) (Backend, error) {
+	if d.FromURL != nil {
+		return d.FromURL(scheme + "://" + rest)
+	}
+	config, err := d.parse(rest)
+	if err != nil {
+		return nil, err
+	}
+	return d.New(config)
 }
 
 func driverFor(scheme string) (Driver, error) {
@@ -95,7 +102,7 @@ func driverFor(scheme string) (Driver, error) {
 	switch drivers := registry.drivers[scheme]; {
 	case len(drivers) > 1:
 		return Driver{}, errors.Errorf("backend scheme %q is registered more than once", scheme)
-	case len(drivers) == 1 && drivers[0].New == nil:
+	case len(drivers) == 1 && drivers[0].New == nil && drivers[0].FromURL == nil:
 		return Driver{}, errors.Errorf("backend scheme %q is registered with no New function", scheme)
 	case len(drivers) == 1:
 		return drivers[0], nil
@@ -104,9 +111,6 @@ func driverFor(scheme string) (Driver, error) {
 	if len(registry.drivers) > 0 {
 		imported = strings.Join(slices.Sorted(maps.Keys(registry.drivers)), ", ")
 	}
-	advice := ""
-	if name, ok := schemePackages[scheme]; ok {
-		advice = `: import _ "github.com/actorlock/actorlock/` + name + `"`
-	}
-	return Driver{}, errors.Errorf("unknown backend scheme %q (imported: %s)%s", scheme, imported, advice)
+	return Driver{}, errors.Errorf("unknown backend scheme %q (imported: %s): check its spelling, or import its backend's package, "+
+		`as in import _ "github.com/actorlock/actorlock/zkbackend"`, scheme, imported)
 }

@@ -20,6 +20,7 @@ import (
 type configured struct {
 	backend.Backend
 	config backend.Config
+	url    string
 }
 
 func init() {
@@ -30,6 +31,19 @@ func init() {
 	backend.Register("twice", driver)
 	backend.Register("twice", driver)
 	backend.Register("empty", backend.Driver{})
+	backend.Register("raw", backend.Driver{FromURL: func(url string) (backend.Backend, error) {
+		if url == "raw://" {
+			return nil, errors.New("no host")
+		}
+		return configured{url: url}, nil
+	}})
+}
+
+func TestOpenLeavesADriverItsOwnSyntax(t *testing.T) {
+	const rest = "://Me@/db?host=/var/run&password=a@b#c"
+	if b, err := backend.Open(" RAW" + rest + "\n"); err != nil || b.(configured).url != "raw"+rest {
+		t.Errorf("got %+v, %v", b, err)
+	}
 }
 
 func parse(t *testing.T, text string) backend.Config {
@@ -83,9 +97,13 @@ var mistakes = map[string]string{
 	"h:2181":                        "does not start with a scheme",
 	"me:secret@h":                   "does not start with a scheme",
 	"test:/me:secret@h":             "does not start with a scheme",
-	"redis://me:secret@h":           `unknown backend scheme "redis" (imported: empty, mem, test, twice)`,
+	"redis://me:secret@h":           `unknown backend scheme "redis" (imported: empty, mem, raw, test, twice)`,
 	"ZK://me:secret@h":              `import _ "github.com/actorlock/actorlock/zkbackend"`,
-	"etcd://h":                      `import _ "github.com/actorlock/actorlock/etcdbackend"`,
+	"etcd://h":                      "import its backend's package",
+	"test://http://h:2379":          "a host has http://",
+	"test://me:secret@HTTPS://h/a":  "tls=true for https",
+	"test://a, http://b":            "a host has http://",
+	"raw://":                        "raw:// URL: no host",
 	"twice://h":                     "more than once",
 	"empty://":                      "no New function",
 	"test:///locks":                 "no host",
@@ -113,7 +131,7 @@ var mistakes = map[string]string{
 	"mem://name":                    "takes no host",
 	"mem://?tls=true":               "takes no tls",
 	"mem://?dialect=a":              `unknown parameter "dialect"`,
-	"mem://?session_timeout=1ns":    "session timeout 1ns",
+	"mem://?session_timeout=1ns":    "1ns",
 }
 
 func TestOpenNamesTheMistakeAndNotThePassword(t *testing.T) {

@@ -21,6 +21,7 @@ import (
 
 var (
 	schemePrefix = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`)
+	hostScheme   = regexp.MustCompile(`(?i)^([^/]*[@,\s])?https?://`)
 	paramName    = regexp.MustCompile(`^[a-z0-9_.-]*`)
 	commonParams = []string{"session_timeout", "token_offset", "tls", "tls_ca", "tls_cert", "tls_key"}
 )
@@ -37,6 +38,9 @@ func cutScheme(text string) (scheme, rest string, err error) {
 // parse reads what follows "scheme://".
 func (d Driver) parse(text string) (config Config, err error) {
 	location, query, _ := strings.Cut(text, "?")
+	if hostScheme.MatchString(location) {
+		return Config{}, errors.New("a host has http:// or https:// in front of it: leave that out, and add ?tls=true for https")
+	}
 	authority, path, _ := strings.Cut(location, "/")
 	if strings.Contains(path+query, "@") {
 		return Config{}, errors.New("an @ follows a / or ?: write those as %2F and %3F in a password, or else the @ as %40")

@@ -95,10 +95,12 @@ func (c *Config) parseEndpoints() (err error) {
 }
 
 func init() {
-	backend.Register("etcd", backend.Driver{DefaultPort: defaultPort, New: func(c backend.Config) (backend.Backend, error) {
+	driver := backend.Driver{DefaultPort: defaultPort, New: func(c backend.Config) (backend.Backend, error) {
 		return New(Config{
 			Endpoints: c.Hosts, Root: c.Root, SessionTimeout: c.SessionTimeout,
 			TLS: c.TLS, Username: c.User, Password: c.Password, TokenOffset: c.TokenOffset,
 		})
-	}})
+	}}
+	backend.Register("etcd", driver)
+	backend.Register("etcd3", driver)
 }

@@ -157,7 +157,9 @@ func parseServers(entries []string) (servers []string, chroot string, err error)
 }
 
 func init() {
-	backend.Register("zk", backend.Driver{DefaultPort: zk.DefaultPort, Params: []string{"dialect"}, New: fromURL})
+	driver := backend.Driver{DefaultPort: zk.DefaultPort, Params: []string{"dialect"}, New: fromURL}
+	backend.Register("zk", driver)
+	backend.Register("zookeeper", driver)
 }
 
 func fromURL(url backend.Config) (backend.Backend, error) {
