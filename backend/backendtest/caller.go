@@ -15,7 +15,7 @@ import (
 func (p *probe) persist(start func() *call) (last *call) {
 	p.within(p.patience, func() bool {
 		last = start()
-		return !last.interrupted()
+		return !interrupted(last)
 	})
 	return last
 }
@@ -31,30 +31,30 @@ type created struct {
 func (p *probe) create(lock string) created { return p.createTicket(newTicket(lock)) }
 
 func (p *probe) createTicket(ticket backend.NewTicket) created {
-	return p.settle(ticket, p.startCreate(ticket))
+	return p.settle(ticket, p.StartCreate(ticket))
 }
 
 // settle sees a Create through as a caller must, with a new ID for each further try.
 func (p *probe) settle(ticket backend.NewTicket, first *call) (result created) {
 	next := first
 	p.require(p.within(p.patience, func() bool {
-		if next.interrupted() {
+		if interrupted(next) {
 			result.queue = p.list(ticket.Lock, backend.Plain)
 		} else {
-			result.queue = next.expect(nil).queue
+			result.queue = next.Expect(nil).Queue
 		}
 		matches := withID(result.queue, ticket.ID)
-		if len(matches) == 0 && next.interrupted() {
+		if len(matches) == 0 && interrupted(next) {
 			ticket.ID = uuid.New()
-			next = p.startCreate(ticket)
+			next = p.StartCreate(ticket)
 			return false
 		}
-		p.require(len(matches) == 1, "after %s, the queue has %d tickets with its ID", next.what, len(matches))
+		p.require(len(matches) == 1, "after %s, the queue has %d tickets with its ID", next, len(matches))
 		result.Ticket = matches[0]
 		return true
-	}), "%s keeps failing", first.what)
+	}), "%s keeps failing", first)
 	p.require(result.Mode == ticket.Mode, "a ticket created as %v is listed as %v", ticket.Mode, result.Mode)
-	p.require(result.queue.Position > 0, "%s gave Position %d", first.what, result.queue.Position)
+	p.require(result.queue.Position > 0, "%s gave Position %d", first, result.queue.Position)
 	return result
 }
 
@@ -63,9 +63,9 @@ func withID(queue backend.Queue, id uuid.UUID) []backend.Ticket {
 }
 
 func (p *probe) list(lock string, rigor backend.Rigor) backend.Queue {
-	c := p.persist(func() *call { return p.startList(lock, rigor) }).expect(nil)
-	p.require(c.queue.Verified || rigor < backend.Inspection, "%s is not Verified", c.what)
-	return c.queue
+	c := p.persist(func() *call { return p.StartList(lock, rigor) }).Expect(nil)
+	p.require(c.Queue.Verified || rigor < backend.Inspection, "%s is not Verified", c)
+	return c.Queue
 }
 
 // requireQueue ends the check unless a verified listing has just these tickets.
@@ -82,25 +82,25 @@ func tickets(all []created) (plain []backend.Ticket) {
 	return plain
 }
 
-func (p *probe) delete(ticket created) { p.settleDelete(ticket, p.startDelete(ticket.Key)) }
+func (p *probe) delete(ticket created) { p.settleDelete(ticket, p.StartDelete(ticket.Key)) }
 
 func (p *probe) settleDelete(ticket created, first *call) {
-	if !first.interrupted() {
-		first.expect(nil)
-	} else if again := p.persist(func() *call { return p.startDelete(ticket.Key) }); !again.failed(backend.ErrGone) {
-		again.expect(nil)
+	if !interrupted(first) {
+		first.Expect(nil)
+	} else if again := p.persist(func() *call { return p.StartDelete(ticket.Key) }); !again.Is(backend.ErrGone) {
+		again.Expect(nil)
 	}
 }
 
 // fires waits for a watch to report nil. If the watch gives up, it is set again.
 func (p *probe) fires(watch *call, again func() *call) *call {
-	if watch.interrupted() {
+	if interrupted(watch) {
 		watch = p.persist(again)
 	}
-	return watch.expect(nil)
+	return watch.Expect(nil)
 }
 
 // seesGone waits for a watch on a ticket to report nil, and returns when it did.
 func (p *probe) seesGone(ticket created, watch *call) time.Time {
-	return p.fires(watch, func() *call { return p.startWatch(ticket.Key) }).at
+	return p.fires(watch, func() *call { return p.StartWatch(ticket.Key) }).At
 }

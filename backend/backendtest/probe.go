@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 )
 
 // A probe is a session, watched for breaches of the rules that hold at all times.
 type probe struct {
 	*world
+	drive.Driver
 	backend backend.Backend
 	link    Link
 
@@ -51,7 +53,7 @@ func (p *probe) open() *probe {
 		session := p.backend.Open(opened.changed)
 		opened.mu.Lock()
 		defer opened.mu.Unlock()
-		opened.session = session
+		opened.session, opened.Driver = session, drive.New(session, judge{opened})
 		if opened.missed {
 			opened.announced = opened.sample()
 		}
@@ -156,8 +158,8 @@ func (p *probe) close(limit time.Duration) (err error) {
 			p.note("Close returned before changed announced the end")
 		}
 		for _, c := range p.calls {
-			if !c.cancelled.Load() && !isClosed(c.done) {
-				p.note("Close returned before %s reported", c.what)
+			if c.Pending() && !excused(c) {
+				p.note("Close returned before %s reported", c)
 			}
 		}
 		for _, l := range p.listings {

@@ -45,12 +45,12 @@ func checkPayloads(w *world) {
 		ticket.Payload = slices.Clone(payload)
 		stored := writer.createTicket(ticket)
 		reader.requireQueue(lock, stored)
-		read := func() *call { return reader.startRead(stored.Key) }
-		got := reader.persist(read).expect(nil).contents
+		read := func() *call { return reader.StartRead(stored.Key) }
+		got := reader.persist(read).Expect(nil).Contents
 		w.require(bytes.Equal(got.Payload, payload), "a payload of %d bytes was read as %d other bytes", len(payload), len(got.Payload))
 		w.require(got.Created.IsZero() || time.Since(got.Created).Abs() < time.Hour, "a new ticket's Created is %v", got.Created)
 		reader.delete(stored)
-		reader.persist(read).expect(backend.ErrGone)
+		reader.persist(read).Expect(backend.ErrGone)
 	}
 }
 
@@ -84,9 +84,9 @@ func checkNames(w *world) {
 }
 
 func (p *probe) requireLocks(prefix string, want ...string) {
-	c := p.persist(func() *call { return p.startLocks(prefix) }).expect(nil)
-	got, want := slices.Sorted(slices.Values(c.names)), slices.Sorted(slices.Values(want))
-	p.require(slices.Equal(got, want), "%s reported %.40q, want %.40q", c.what, got, want)
+	c := p.persist(func() *call { return p.StartLocks(prefix) }).Expect(nil)
+	got, want := slices.Sorted(slices.Values(c.Names)), slices.Sorted(slices.Values(want))
+	p.require(slices.Equal(got, want), "%s reported %.40q, want %.40q", c, got, want)
 }
 
 func checkLocks(w *world) {
@@ -118,7 +118,7 @@ func checkDelete(w *world) {
 	// A repeated Delete must not take a later ticket.
 	later := owner.create(lock)
 	for _, gone := range []created{first, middle, last} {
-		owner.persist(func() *call { return owner.startDelete(gone.Key) }).expect(backend.ErrGone)
+		owner.persist(func() *call { return owner.StartDelete(gone.Key) }).Expect(backend.ErrGone)
 	}
 	other.requireQueue(lock, later)
 }
@@ -147,7 +147,7 @@ func checkPosition(w *world) {
 	leaver := w.connect()
 	head, next := leaver.create(lock), a.create(lock)
 	rises("the queue had been empty", next.queue)
-	watch := a.startWatch(head.Key)
+	watch := a.StartWatch(head.Key)
 	_ = leaver.close(w.patience)
 	a.seesGone(head, watch)
 	rises("the end of a session", a.list(lock, backend.Plain))
@@ -174,9 +174,9 @@ func checkManyLocks(w *world) {
 	w.together(n, func(i int) { old[i] = p.create(name(i)) })
 	w.together(n, func(i int) {
 		ticket := newTicket(name(i))
-		creating, deleting := p.startCreate(ticket), p.startDelete(old[i].Key)
+		creating, deleting := p.StartCreate(ticket), p.StartDelete(old[i].Key)
 		if i%16 == 8 {
-			p.persist(func() *call { return p.startDelete(gone.Key) }).expect(backend.ErrGone)
+			p.persist(func() *call { return p.StartDelete(gone.Key) }).Expect(backend.ErrGone)
 		}
 		fresh[i] = p.settle(ticket, creating)
 		p.settleDelete(old[i], deleting)
@@ -185,15 +185,15 @@ func checkManyLocks(w *world) {
 
 	// The same key twice at once, as when an operator's delete meets the owner's.
 	w.together(n, func(i int) {
-		one, two := p.startDelete(fresh[i].Key), p.startDelete(fresh[i].Key)
-		if one.interrupted() || two.interrupted() {
+		one, two := p.StartDelete(fresh[i].Key), p.StartDelete(fresh[i].Key)
+		if interrupted(one) || interrupted(two) {
 			return
 		}
-		if one.err != nil {
+		if one.Err != nil {
 			one, two = two, one
 		}
-		one.expect(nil)
-		two.expect(backend.ErrGone)
+		one.Expect(nil)
+		two.Expect(backend.ErrGone)
 	})
 }
 

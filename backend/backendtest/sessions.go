@@ -12,8 +12,8 @@ import (
 func checkConnect(w *world) {
 	p := w.newLink().open()
 	ticket := newTicket(lock)
-	first := p.startCreate(ticket)
-	w.require(!first.failed(backend.ErrUnavailable) || p.status().State != backend.Connecting, "Create failed while Connecting")
+	first := p.StartCreate(ticket)
+	w.require(!first.Is(backend.ErrUnavailable) || p.status().State != backend.Connecting, "Create failed while Connecting")
 	p.settle(ticket, first)
 	p.await(backend.Live, w.patience)
 	w.connect().requirePromptCreate()
@@ -51,18 +51,18 @@ func checkClose(w *world) {
 	leaving, staying := leaver.create(lock), stayer.create(lock)
 	doomed := leaver.create("other")
 	leaver.requireQueue(lock, leaving, staying)
-	unanswered := leaver.startWatch(staying.Key)
+	unanswered := leaver.StartWatch(staying.Key)
 
 	var early atomic.Bool
 	defer stayer.session.Watch(leaving.Key, func(err error) { early.Store(err == nil && !leaver.status().State.Over()) })()
-	watch := stayer.startWatch(leaving.Key)
+	watch := stayer.StartWatch(leaving.Key)
 	w.pause()
 
 	leaver.startEach("other", doomed)
 	err := leaver.close(w.patience)
 	w.require(err == nil || errors.Is(err, backend.ErrUnavailable), "Close returned %v", err)
 	w.require(leaver.status().State == backend.Ended, "Status is %v after Close", leaver.status().State)
-	w.require(!unanswered.succeeded(), "Watch reported nil at Close, while its ticket exists")
+	w.require(!unanswered.Succeeded(), "Watch reported nil at Close, while its ticket exists")
 	if err == nil {
 		stayer.requireQueue(lock, staying)
 		stayer.requireQueue("other")
@@ -79,19 +79,19 @@ func checkClose(w *world) {
 // requireEnded shows that a session can do nothing more, such as delete another's ticket.
 func (p *probe) requireEnded(ticket created) {
 	for _, c := range p.startEach(lock, ticket) {
-		c.expect(backend.ErrSessionEnded)
+		c.Expect(backend.ErrSessionEnded)
 	}
 }
 
 func checkShortOutage(w *world) {
 	p, other := w.connect(), w.connect()
 	goes, stays, own := other.create(lock), other.create(lock), p.create(lock)
-	onGoes, onStays := p.startWatch(goes.Key), p.startWatch(stays.Key)
+	onGoes, onStays := p.StartWatch(goes.Key), p.StartWatch(stays.Key)
 	time.Sleep(w.timeout / 2)
 
 	p.link.Silence()
 	heal := time.Now().Add(w.timeout/3 - w.slack)
-	deleting := other.startDelete(goes.Key)
+	deleting := other.StartDelete(goes.Key)
 	time.Sleep(time.Until(heal))
 	p.requireCertain("at the end of an outage of under a third of the timeout")
 	p.link.Drop()
@@ -104,7 +104,7 @@ func checkShortOutage(w *world) {
 	other.settleDelete(goes, deleting)
 	p.seesGone(goes, onGoes)
 	p.requireQueue(lock, stays, own)
-	w.require(!onStays.succeeded(), "Watch reported nil after an outage, while its ticket exists")
+	w.require(!onStays.Succeeded(), "Watch reported nil after an outage, while its ticket exists")
 	other.delete(stays)
 	p.seesGone(stays, onStays)
 }
@@ -113,7 +113,7 @@ func checkExpiry(w *world) {
 	holder, rival := w.connect(), w.connect()
 	held, waiting := holder.create(lock), rival.create(lock)
 	spare := holder.create("other")
-	watch, unanswered := rival.startWatch(held.Key), holder.startWatch(waiting.Key)
+	watch, unanswered := rival.StartWatch(held.Key), holder.StartWatch(waiting.Key)
 	time.Sleep(w.timeout / 2)
 
 	holder.link.Silence()
@@ -126,8 +126,8 @@ func checkExpiry(w *world) {
 	deadline := holder.certainUntil()
 	w.require(goneAt.After(deadline), "the store expired a session %v before its Deadline", deadline.Sub(goneAt))
 	for _, c := range append(calls, unanswered) {
-		allowed := c.interrupted() || c.failed(backend.ErrSessionEnded) || c.mayBeSpurious && c.succeeded()
-		w.require(allowed, "%s reported %v in an outage", c.what, c.err)
+		allowed := interrupted(c) || c.Is(backend.ErrSessionEnded) || c.Method == "WatchQueue" && c.Succeeded()
+		w.require(allowed, "%s reported %v in an outage", c, c.Err)
 	}
 
 	holder.link.Heal()
@@ -153,7 +153,7 @@ func checkCloseInOutage(w *world) {
 	p, other := w.connect(), w.connect()
 	ticket, spare := p.create(lock), p.create("other")
 	other.requireQueue(lock, ticket)
-	watch := other.startWatch(ticket.Key)
+	watch := other.StartWatch(ticket.Key)
 	p.link.Silence()
 	p.startEach("other", spare)
 	err := p.close(w.timeout / 10)

@@ -34,12 +34,12 @@ func checkLostCreateReply(w *world) {
 	ticket := newTicket(lock)
 	var creating, listing *call
 	p.loseReplies(func() {
-		creating, listing = p.startCreate(ticket), p.startList(lock, backend.Plain)
+		creating, listing = p.StartCreate(ticket), p.StartList(lock, backend.Plain)
 	}, func() bool {
 		return len(withID(other.list(lock, backend.Current), ticket.ID)) > 0
 	})
-	if !listing.failed(backend.ErrUnavailable) {
-		listing.expect(nil)
+	if !listing.Is(backend.ErrUnavailable) {
+		listing.Expect(nil)
 	}
 	p.requireSettled(ticket, creating, other)
 }
@@ -49,7 +49,7 @@ func checkDelayedCreate(w *world) {
 	p.create(lock)
 	ticket := newTicket(lock)
 	p.link.Silence()
-	creating := p.startCreate(ticket)
+	creating := p.StartCreate(ticket)
 	time.Sleep(w.timeout/3 - w.slack)
 	p.link.Heal()
 	p.requireSettled(ticket, creating, other)
@@ -57,16 +57,16 @@ func checkDelayedCreate(w *world) {
 
 // requireSettled shows that a Create's report and the next listing tell the truth, and that it stays true.
 func (p *probe) requireSettled(ticket backend.NewTicket, creating *call, other *probe) {
-	if !creating.interrupted() {
-		creating.expect(nil)
+	if !interrupted(creating) {
+		creating.Expect(nil)
 	}
 	settled := len(withID(p.list(lock, backend.Plain), ticket.ID))
 	time.Sleep(p.timeout / 2)
 	final := len(withID(other.list(lock, backend.Current), ticket.ID))
 
 	p.require(final <= 1, "one Create added %d tickets", final)
-	p.require(final == 0 || !creating.failed(backend.ErrUnavailable), "Create reported ErrUnavailable, but added a ticket")
-	p.require(final == 1 || creating.err != nil, "Create reported nil, but added no ticket")
+	p.require(final == 0 || !creating.Is(backend.ErrUnavailable), "Create reported ErrUnavailable, but added a ticket")
+	p.require(final == 1 || creating.Err != nil, "Create reported nil, but added no ticket")
 	p.require(final == settled, "List settled a Create with %d tickets, and later there were %d", settled, final)
 }
 
@@ -75,8 +75,8 @@ func checkLostDeleteReply(w *world) {
 	ticket, kept := p.create(lock), p.create(lock)
 	gone := func() bool { return len(withID(other.list(lock, backend.Current), ticket.ID)) == 0 }
 	var deleting *call
-	p.loseReplies(func() { deleting = p.startDelete(ticket.Key) }, gone)
-	w.require(!deleting.failed(backend.ErrUnavailable) || !gone(), "Delete reported ErrUnavailable, but removed the ticket")
+	p.loseReplies(func() { deleting = p.StartDelete(ticket.Key) }, gone)
+	w.require(!deleting.Is(backend.ErrUnavailable) || !gone(), "Delete reported ErrUnavailable, but removed the ticket")
 	p.settleDelete(ticket, deleting)
 	other.requireQueue(lock, kept)
 }

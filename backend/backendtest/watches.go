@@ -11,7 +11,7 @@ func checkWatch(w *world) {
 	owner, watcher := w.connect(), w.connect()
 	ahead, target, behind := owner.create(lock), owner.create(lock), owner.create(lock)
 	watcher.requireQueue(lock, ahead, target, behind)
-	watches := []*call{watcher.startWatch(target.Key), watcher.startWatch(target.Key), owner.startWatch(target.Key)}
+	watches := []*call{watcher.StartWatch(target.Key), watcher.StartWatch(target.Key), owner.StartWatch(target.Key)}
 	w.pause()
 
 	owner.delete(ahead)
@@ -20,24 +20,24 @@ func checkWatch(w *world) {
 	owner.delete(owner.create(lock + "/inner"))
 	watcher.requireQueue(lock, target, last)
 	w.pause()
-	w.require(!slices.ContainsFunc(watches, (*call).succeeded), "Watch reported nil while its ticket exists")
+	w.require(!slices.ContainsFunc(watches, (*call).Succeeded), "Watch reported nil while its ticket exists")
 
 	owner.delete(target)
-	for _, watch := range watches {
-		watch.probe.seesGone(target, watch)
-		listed := watch.probe.list(lock, backend.Plain).Tickets
+	for i, p := range []*probe{watcher, watcher, owner} {
+		p.seesGone(target, watches[i])
+		listed := p.list(lock, backend.Plain).Tickets
 		w.require(!slices.Contains(listed, target.Ticket), "List shows a ticket that Watch has reported gone")
 	}
-	watcher.seesGone(target, watcher.startWatch(target.Key))
+	watcher.seesGone(target, watcher.StartWatch(target.Key))
 	owner.delete(last)
-	watcher.seesGone(last, watcher.startWatch(last.Key))
+	watcher.seesGone(last, watcher.StartWatch(last.Key))
 
 	// The watch may be set before the delete, after it, or while it is under way.
 	for range 10 {
 		ticket := owner.create(lock)
 		watcher.requireQueue(lock, ticket)
-		deleting := owner.startDelete(ticket.Key)
-		watcher.seesGone(ticket, watcher.startWatch(ticket.Key))
+		deleting := owner.StartDelete(ticket.Key)
+		watcher.seesGone(ticket, watcher.StartWatch(ticket.Key))
 		owner.settleDelete(ticket, deleting)
 	}
 }
@@ -46,23 +46,23 @@ func checkCancel(w *world) {
 	p := w.connect()
 	ticket := p.create(lock)
 	position := p.list(lock, backend.Plain).Position
-	early := p.startWatch(ticket.Key)
-	early.stop()
-	late, kept, onQueue := p.startWatch(ticket.Key), p.startWatch(ticket.Key), p.startWatchQueue(lock, position)
+	early := p.StartWatch(ticket.Key)
+	w.cancel(early)
+	late, kept, onQueue := p.StartWatch(ticket.Key), p.StartWatch(ticket.Key), p.StartWatchQueue(lock, position)
 	w.pause()
 	for range 2 {
-		late.stop()
-		onQueue.stop()
+		w.cancel(late)
+		w.cancel(onQueue)
 	}
 	w.pause()
-	spurious := onQueue.succeeded() // which the contract allows a watch on a queue
+	spurious := onQueue.Succeeded() // which the contract allows a watch on a queue
 
 	p.delete(ticket)
 	p.seesGone(ticket, kept)
-	kept.stop()
+	w.cancel(kept)
 	w.pause()
-	w.require(!early.succeeded() && !late.succeeded(), "Watch reported a delete that came after its cancel")
-	w.require(spurious || !onQueue.succeeded(), "WatchQueue reported a delete that came after its cancel")
+	w.require(!early.Succeeded() && !late.Succeeded(), "Watch reported a delete that came after its cancel")
+	w.require(spurious || !onQueue.Succeeded(), "WatchQueue reported a delete that came after its cancel")
 }
 
 func checkWatchQueue(w *world) {
@@ -72,9 +72,9 @@ func checkWatchQueue(w *world) {
 		// A watch on a queue may report when nothing has changed, but an observer would spin if it always did.
 		for range 5 {
 			position := observer.list(lock, backend.Inspection).Position
-			start := func() *call { return observer.startWatchQueue(lock, position) }
+			start := func() *call { return observer.StartWatchQueue(lock, position) }
 			watch := start()
-			if w.pause(); !watch.succeeded() {
+			if w.pause(); !watch.Succeeded() {
 				return func() { observer.fires(watch, start) }
 			}
 		}
@@ -102,7 +102,7 @@ func checkWatchQueue(w *world) {
 	} {
 		position := observer.list(lock, backend.Inspection).Position
 		change()
-		observer.persist(func() *call { return observer.startWatchQueue(lock, position) }).expect(nil)
+		observer.persist(func() *call { return observer.StartWatchQueue(lock, position) }).Expect(nil)
 	}
 }
 
@@ -133,7 +133,7 @@ func checkReentry(w *world) {
 	p.mu.Unlock()
 
 	for _, c := range p.startEach(lock, ticket) {
-		c.wait()
+		c.Wait()
 	}
 	w.require(w.within(w.patience, func() bool { return waiting.Load() == 0 }), "a call made from a callback has not reported")
 }
