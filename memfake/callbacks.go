@@ -1,5 +1,7 @@
 package memfake
 
+import "time"
+
 // A callback is a report to a session's owner that is due to run.
 type callback struct {
 	session *session
@@ -32,6 +34,35 @@ func (f *Fake) update(change func()) {
 func (s *session) report(run func()) {
 	s.callbacks++
 	s.fake.due = append(s.fake.due, callback{s, run})
+}
+
+// A letter is a reply or a notification on its way to a slow or paused client.
+type letter struct {
+	arrives time.Time
+	run     func()
+}
+
+// send is report for news from the store, which takes the client's latency to arrive and keeps its order.
+func (s *session) send(run func()) {
+	if s.status.State.Over() || s.client.latency <= 0 && len(s.inbox) == 0 {
+		s.report(run)
+		return
+	}
+	arrives := time.Now().Add(s.client.latency)
+	s.inbox = append(s.inbox, letter{arrives, run})
+	s.setAlarm(arrives, func() bool {
+		s.receive()
+		return false
+	})
+}
+
+// receive reports the letters that have arrived, or all of them if the session is over.
+func (s *session) receive() {
+	now, over := time.Now(), s.status.State.Over()
+	for len(s.inbox) > 0 && (over || !s.client.paused && !s.inbox[0].arrives.After(now)) {
+		s.report(s.inbox[0].run)
+		s.inbox[0], s.inbox = letter{}, s.inbox[1:]
+	}
 }
 
 func (s *session) returned() {

@@ -8,35 +8,60 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 )
 
-// A heldCall waits for a partition to heal, or for its session to end.
+var errCancelled = errors.WithMessage(backend.ErrUnavailable, "memfake: cancelled before it was sent")
+
+// A heldCall waits for its client's silence to end, or for its session to.
 type heldCall struct {
 	serve func()
 	fail  func(error)
 }
 
-// call sends apply to the store, and reports its result to done.
-func call[R any](s *session, done func(R, error), apply func() (R, error)) {
+// call sends apply to the store, and reports its result to done. cancel drops the call if it is still held.
+func call[R any](s *session, done func(R, error), apply func() (R, error)) (cancel func()) {
 	reply := func(result R, err error) {
 		if err != nil {
 			result = *new(R)
 		}
-		s.report(func() { done(result, err) })
+		s.send(func() { done(result, err) })
 	}
+	cancel = func() {}
 	s.fake.update(func() {
 		switch {
 		case s.status.State.Over():
 			reply(*new(R), s.status.Err)
-		case s.client.partitioned:
-			s.held = append(s.held, heldCall{
+		case s.client.silent():
+			cancel = s.hold(&heldCall{
 				serve: func() { reply(apply()) },
-				fail:  func(err error) { reply(*new(R), err) },
+				fail:  func(err error) { s.report(func() { done(*new(R), err) }) },
 			})
 		default:
 			reply(apply())
 		}
 	})
+	return cancel
+}
+
+func (s *session) hold(c *heldCall) (cancel func()) {
+	s.fake.lastCall++
+	number := s.fake.lastCall
+	s.held.Put(number, c)
+	return func() {
+		s.fake.update(func() {
+			if c := s.held.Get(number); c != nil {
+				s.held.Delete(number)
+				c.fail(errCancelled)
+			}
+		})
+	}
+}
+
+func (s *session) takeHeld() []*heldCall {
+	held := s.held.inOrder()
+	s.held = numbered[*heldCall]{}
+	return held
 }
 
 // answer records a call, and returns the error that its caller will see.
@@ -48,8 +73,8 @@ func (s *session) answer(event Event) error {
 }
 
 func (s *session) Create(spec backend.NewTicket, done func(backend.Queue, error)) func() {
-	call(s, done, func() (backend.Queue, error) {
-		event := Event{Op: OpCreate, Lock: spec.Lock, Mode: spec.Mode, Err: checkTicket(spec)}
+	return call(s, done, func() (backend.Queue, error) {
+		event := Event{Op: OpCreate, Lock: spec.Lock, Mode: spec.Mode, Err: s.admit(spec)}
 		if event.Err != nil {
 			return backend.Queue{}, s.answer(event)
 		}
@@ -58,10 +83,9 @@ func (s *session) Create(spec backend.NewTicket, done func(backend.Queue, error)
 		s.fake.insert(s, event.Key, spec)
 		return s.fake.listing(spec.Lock), err
 	})
-	return func() {}
 }
 
-func checkTicket(spec backend.NewTicket) error {
+func (s *session) admit(spec backend.NewTicket) error {
 	switch {
 	case spec.Lock == "" || spec.Lock[0] == '/':
 		return errors.Errorf("memfake: lock name %.64q is empty or starts with a slash", spec.Lock)
@@ -69,15 +93,20 @@ func checkTicket(spec backend.NewTicket) error {
 		return errors.Wrapf(backend.ErrLimit, "memfake: lock name %.64q is over %d bytes", spec.Lock, backend.MaxName)
 	case len(spec.Payload) > backend.MaxPayload:
 		return errors.Wrapf(backend.ErrLimit, "memfake: payload for %.64q is over %d bytes", spec.Lock, backend.MaxPayload)
+	case s.fake.sessionLimit == 0:
+		return nil
 	}
-	return nil
+	queued := slices.ContainsFunc(s.fake.listing(spec.Lock).Tickets, func(t backend.Ticket) bool {
+		return s.fake.tickets.Get(t.Key).owner == s
+	})
+	err := backendkit.Quota(s.fake.sessionLimit).Admit(s.tickets.Len(), 1, queued)
+	return errors.WithMessagef(err, "memfake: a session takes %d tickets", s.fake.sessionLimit)
 }
 
 func (s *session) List(lock string, _ backend.Rigor, done func(backend.Queue, error)) func() {
-	call(s, done, func() (backend.Queue, error) {
+	return call(s, done, func() (backend.Queue, error) {
 		return s.fake.listing(lock), s.answer(Event{Op: OpList, Lock: lock})
 	})
-	return func() {}
 }
 
 func (s *session) Delete(key string, done func(error)) {
@@ -99,7 +128,7 @@ func (s *session) Mark(key string, done func(error)) {
 		t, err := s.reach(OpMark, key)
 		if t != nil {
 			t.marked = true
-			for w := range t.watchers.all() {
+			for _, w := range slices.Clone(t.watchers) {
 				if w.own {
 					w.fire(Event{Op: OpNotify, Lock: lockOf(key), Key: key, Own: true}, backend.ErrMarked)
 				}
@@ -110,14 +139,13 @@ func (s *session) Mark(key string, done func(error)) {
 }
 
 func (s *session) Read(key string, done func(backend.Contents, error)) func() {
-	call(s, done, func() (backend.Contents, error) {
+	return call(s, done, func() (backend.Contents, error) {
 		t, err := s.reach(OpRead, key)
 		if err != nil {
 			return backend.Contents{}, err
 		}
 		return backend.Contents{Payload: slices.Clone(t.payload), Created: time.Unix(0, t.created)}, nil
 	})
-	return func() {}
 }
 
 // reach answers a call on one ticket. If only the reply is lost, it returns both the ticket and an error.
@@ -133,7 +161,7 @@ func (s *session) reach(op Op, key string) (*ticket, error) {
 }
 
 func (s *session) Locks(prefix string, done func([]string, error)) func() {
-	call(s, done, func() ([]string, error) {
+	return call(s, done, func() ([]string, error) {
 		var names []string
 		for name := range s.fake.queues.Keys() {
 			if strings.HasPrefix(name, prefix) {
@@ -143,5 +171,4 @@ func (s *session) Locks(prefix string, done func([]string, error)) func() {
 		slices.Sort(names)
 		return names, s.answer(Event{Op: OpLocks, Lock: prefix})
 	})
-	return func() {}
 }

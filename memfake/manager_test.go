@@ -165,9 +165,10 @@ func TestEachURLIsANewStore(t *testing.T) {
 
 func TestABadOptionIsNamed(t *testing.T) {
 	for want, option := range map[string]memfake.Option{
-		"session timeout": memfake.WithSessionTimeout(10),
-		"token offset":    memfake.WithTokenOffset(-1),
-		"trace limit":     memfake.WithTraceLimit(-1),
+		"SessionTimeout": memfake.WithSessionTimeout(10),
+		"session limit":  memfake.WithSessionLimit(-1),
+		"TokenOffset":    memfake.WithTokenOffset(-1),
+		"trace limit":    memfake.WithTraceLimit(-1),
 	} {
 		m := newManager(t, memfake.New(option))
 		if _, err := m.Acquire(t.Context(), "orders"); err == nil || !strings.Contains(err.Error(), want) {

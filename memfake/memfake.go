@@ -1,16 +1,15 @@
 // Package memfake is a backend in memory, with faults and a trace, for tests.
 //
 // Managers on one [Fake] exclude each other, as processes do. Sessions, ordered tickets and one-shot watches
-// behave as ZooKeeper's. A [Client] expires, partitions and heals one manager's sessions.
+// behave as ZooKeeper's. A [Client] stands for one process, which a test can cut off, slow down, pause or crash.
 //
-// The fake has no goroutine, and no timer unless a client is partitioned, so it needs no clean-up in a
-// testing/synctest bubble. Each call runs the callbacks that it causes before it returns, in a fixed order.
+// The fake has no goroutine, and no timer until a client meets a fault, so it needs no clean-up in a
+// testing/synctest bubble. Short of a fault, each call runs the callbacks that it causes before it returns, in a fixed order.
 //
 // Importing the package registers mem:// with [backend.Open]. Each Open of that URL makes a new store.
 package memfake
 
 import (
-	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -18,18 +17,16 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 	"github.com/actorlock/actorlock/internal/table"
 )
 
-const (
-	defaultTimeout    = 10 * time.Second
-	minTimeout        = time.Millisecond
-	defaultTraceLimit = 10_000
-)
+const defaultTraceLimit = 10_000
 
 // Fake is a store, and a backend on it that suffers no faults. It is safe for concurrent use.
 type Fake struct {
 	settings
+	invalid error // what is wrong with the common settings
 
 	mu      sync.Mutex
 	due     []callback // made due by the current holder of mu, who will run them
@@ -39,34 +36,40 @@ type Fake struct {
 
 	queues    table.Map[string, *queue]
 	tickets   table.Map[string, *ticket]
-	observers table.Map[string, *chain[watch]] // by lock; a lock may be observed while it has no queue
+	observers table.Map[string, []*watch] // by lock; a lock may be observed while it has no queue
 
 	lastPosition, lastTicket int64
+	lastCall                 int64 // numbers watches and held calls
 	lastSession              int
 	sessions, watches        int
 
-	// Partitioned sessions, oldest first, that have yet to notice the silence and yet to expire.
-	unaware, expiring chain[session]
-	timer             *time.Timer
+	alarms []alarm // soonest first
+	timer  *time.Timer
 }
 
 type settings struct {
-	timeout     time.Duration
-	tokenOffset int64
-	traceLimit  int
+	common       backendkit.Settings
+	sessionLimit int
+	traceLimit   int
 }
 
 // An Option configures a [Fake].
 type Option func(*settings)
 
-// WithSessionTimeout sets how long a partitioned client keeps its tickets. Zero means the default, 10 s.
+// WithSessionTimeout sets how long a silent client keeps its tickets. Zero means the default, 10 s.
 func WithSessionTimeout(timeout time.Duration) Option {
-	return func(s *settings) { s.timeout = cmp.Or(timeout, defaultTimeout) }
+	return func(s *settings) { s.common.SessionTimeout = timeout }
 }
 
 // WithTokenOffset makes every token greater than offset.
 func WithTokenOffset(offset int64) Option {
-	return func(s *settings) { s.tokenOffset = offset }
+	return func(s *settings) { s.common.TokenOffset = offset }
+}
+
+// WithSessionLimit sets how many tickets one session may own. As on a real server, a manager that needs more
+// opens further sessions. Zero, the default, means no limit.
+func WithSessionLimit(tickets int) Option {
+	return func(s *settings) { s.sessionLimit = tickets }
 }
 
 // WithTraceLimit sets how many of the latest events [Fake.Trace] keeps. The default is 10,000; 0 keeps none.
@@ -75,31 +78,32 @@ func WithTraceLimit(events int) Option {
 }
 
 // validate says why every session is refused, or nil.
-func (s settings) validate() error {
+func (f *Fake) validate() error {
 	switch {
-	case s.timeout == 0:
+	case f.invalid != nil:
+		return errors.WithMessage(f.invalid, "memfake")
+	case f.common.SessionTimeout == 0:
 		return errors.New("memfake: the Fake did not come from New")
-	case s.timeout < minTimeout:
-		return errors.Errorf("memfake: session timeout %v is under %v", s.timeout, minTimeout)
-	case s.tokenOffset < 0:
-		return errors.Errorf("memfake: token offset %d is negative", s.tokenOffset)
-	case s.traceLimit < 0:
-		return errors.Errorf("memfake: trace limit %d is negative", s.traceLimit)
+	case f.sessionLimit < 0:
+		return errors.Errorf("memfake: session limit %d is negative", f.sessionLimit)
+	case f.traceLimit < 0:
+		return errors.Errorf("memfake: trace limit %d is negative", f.traceLimit)
 	}
 	return nil
 }
 
 // New returns an empty store. If an option is out of range, sessions are refused with an error that names it.
 func New(opts ...Option) *Fake {
-	f := &Fake{settings: settings{timeout: defaultTimeout, traceLimit: defaultTraceLimit}}
+	f := &Fake{settings: settings{traceLimit: defaultTraceLimit}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&f.settings)
 		}
 	}
+	f.common, f.invalid = f.common.Check(0)
 	f.settled.L = &f.mu
 	f.trace.limit = f.traceLimit
-	f.lastPosition = f.tokenOffset / backend.TokensPerPosition
+	f.lastPosition = f.common.PositionOffset()
 	return f
 }
 
@@ -108,7 +112,7 @@ func (f *Fake) Open(changed func()) backend.Session {
 	return (&Client{fake: f}).Open(changed)
 }
 
-// Client returns the handle with this name, and makes it on first use.
+// Client returns the handle with this name, and makes it on first use or after a [Client.Crash].
 func (f *Fake) Client(name string) *Client {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -118,8 +122,8 @@ func (f *Fake) Client(name string) *Client {
 	return f.clients.Get(name)
 }
 
-// Break takes a lock from its holders by deleting their tickets, as an operator might: the first ticket, and
-// the readers or permits that hold with it. It reports whether the lock was held.
+// Break deletes the tickets of a lock's holders from outside, with no warning: the first ticket, and the readers
+// or permits that hold with it. It reports whether the lock was held.
 func (f *Fake) Break(lock string) (held bool) {
 	f.update(func() {
 		f.trace.add(Event{Op: OpBreak, Lock: lock})

@@ -2,6 +2,7 @@ package memfake
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ var (
 	errClosed      = errors.WithMessage(backend.ErrSessionEnded, "memfake: closed")
 	errExpired     = errors.WithMessage(backend.ErrSessionEnded, "memfake: expired")
 	errPartitioned = errors.WithMessage(backend.ErrUnavailable, "memfake: client is partitioned")
+	errCrashed     = errors.New("memfake: client has crashed")
 )
 
 // A session's fields are guarded by its Fake's mutex.
@@ -29,14 +31,15 @@ type session struct {
 
 	connected   bool // it has been Live, so the store can expire it
 	closed      bool
-	silentSince time.Time
-	callbacks   int // due or running, and expiries under way
+	silentSince time.Time // zero while it reaches the store
+	// expiredUnawares says that the store expired it during a pause, and its owner has yet to find out.
+	expiredUnawares bool
+	callbacks       int // due or running, and expiries under way
 
-	tickets chain[ticket]
-	watches chain[watch]
-	held    []heldCall
-
-	inClient, inUnaware, inExpiring link[session]
+	tickets numbered[*ticket]
+	watches numbered[*watch]
+	held    numbered[*heldCall]
+	inbox   []letter
 }
 
 func (s *session) Status() backend.Status {
@@ -52,7 +55,7 @@ func (s *session) Status() backend.Status {
 // deadlineFrom returns a time about nine tenths of the timeout after the last contact. Sessions differ by
 // nanoseconds, because timers that their owners set for one instant would run in no fixed order.
 func (s *session) deadlineFrom(contact time.Time) time.Time {
-	tenth := s.fake.timeout / 10
+	tenth := s.fake.common.SessionTimeout / 10
 	return contact.Add(9*tenth - time.Duration(s.number)%tenth)
 }
 
@@ -63,61 +66,108 @@ func (s *session) setStatus(status backend.Status) {
 	s.report(s.changed)
 }
 
-// connect makes the session Live, and lets through what a partition held back.
-func (s *session) connect() {
-	s.connected = true
-	s.fake.stopAlarms(s)
-	s.setStatus(backend.Status{State: backend.Live, Timeout: s.fake.timeout, Root: "memory"})
-	for w := range s.watches.all() {
-		w.resume()
+// catchUp brings a session that is not over into line with its client's faults.
+func (s *session) catchUp() {
+	switch c := s.client; {
+	case !c.silent() && !s.expiredUnawares:
+		s.connect()
+		return
+	case s.silentSince.IsZero():
+		s.silence()
 	}
-	for _, held := range s.held {
-		held.serve()
-	}
-	s.held = nil
+	s.notice()
 }
 
-// silence stops the deadline, and starts the alarms.
+// connect makes the session Live, and lets through what a silence held back.
+func (s *session) connect() {
+	s.connected, s.silentSince = true, time.Time{}
+	s.setStatus(backend.Status{State: backend.Live, Timeout: s.fake.common.SessionTimeout, Root: "memory"})
+	s.receive()
+	for _, w := range s.watches.inOrder() {
+		w.resume()
+	}
+	for _, held := range s.takeHeld() {
+		held.serve()
+	}
+}
+
+// silence stops the deadline, and sets the alarms for the owner to notice and for the store to give up.
 func (s *session) silence() {
 	// Reading the clock under statusMu keeps Status from returning a later deadline in the meantime.
 	s.statusMu.Lock()
-	s.silentSince = time.Now()
-	if s.connected {
-		s.status.Deadline = s.deadlineFrom(s.silentSince)
-		s.report(s.changed)
+	since := time.Now()
+	if s.silentSince = since; s.connected {
+		s.status.Deadline = s.deadlineFrom(since)
 	}
 	s.statusMu.Unlock()
-	s.fake.startAlarms(s)
+
+	s.setAlarm(s.noticesAt(), func() bool {
+		if s.silentSince.Equal(since) {
+			s.notice()
+		}
+		return false
+	})
+	if s.connected {
+		s.setAlarm(since.Add(s.fake.common.SessionTimeout), func() bool {
+			if !s.silentSince.Equal(since) {
+				return false
+			}
+			s.expiredUnawares = s.client.paused && !s.status.State.Over()
+			return true
+		})
+	}
+}
+
+func (s *session) noticesAt() time.Time { return s.silentSince.Add(s.fake.common.SessionTimeout / 6) }
+
+// notice tells the owner of a silent session what it could know by now. A paused one can know nothing.
+func (s *session) notice() {
+	switch {
+	case s.client.paused || s.status.State.Over():
+		return
+	case s.expiredUnawares:
+		s.end(errExpired)
+	case !time.Now().Before(s.noticesAt()):
+		s.setStatus(backend.Status{State: backend.Interrupted, Deadline: s.status.Deadline, Err: errPartitioned})
+	case s.connected:
+		s.report(s.changed) // the deadline has stopped
+	}
+	s.receive()
 }
 
 // end is the first half of a session's end: its owner is told. The tickets go in a later update, so that nobody
 // else can see them gone before that.
 func (s *session) end(cause error) {
 	if s.status.State.Over() {
-		if !s.closed && !s.tickets.empty() {
+		if !s.closed && s.tickets.Len() > 0 {
 			s.report(s.changed) // whoever ended it may not have got that far yet
 		}
 		return
 	}
-	s.fake.unaware.remove(&s.inUnaware)
-	s.setStatus(backend.Status{State: backend.Ended, Err: cause})
-	for _, held := range s.held {
+	state := backend.Ended
+	if !errors.Is(cause, backend.ErrSessionEnded) {
+		state = backend.Refused
+	}
+	s.setStatus(backend.Status{State: state, Err: cause})
+	s.receive()
+	for _, held := range s.takeHeld() {
 		held.fail(cause)
 	}
-	s.held = nil
-	for w := range s.watches.all() {
+	for _, w := range s.watches.inOrder() {
 		w.finish(cause)
 	}
 }
 
 // purge is the second half: the store forgets the session.
 func (s *session) purge() {
-	for t := range s.tickets.all() {
+	for _, t := range s.tickets.inOrder() {
 		s.fake.remove(t)
 	}
-	s.fake.stopAlarms(s)
-	if s.closed && s.inClient.item != nil {
-		s.client.sessions.remove(&s.inClient)
+	if !s.expiredUnawares {
+		s.silentSince = time.Time{} // no alarm has anything left to do
+	}
+	if s.closed && slices.Contains(s.client.sessions, s) {
+		s.client.sessions = without(s.client.sessions, s)
 		s.fake.sessions--
 	}
 }
@@ -127,7 +177,7 @@ func (s *session) Close(context.Context) (err error) {
 	f := s.fake
 	var reachesStore bool
 	f.update(func() {
-		reachesStore = s.status.State == backend.Live && !s.client.partitioned
+		reachesStore = s.status.State == backend.Live && !s.client.silent()
 		s.end(errClosed)
 	})
 
@@ -139,7 +189,7 @@ func (s *session) Close(context.Context) (err error) {
 	f.mu.Unlock()
 
 	f.update(func() {
-		if s.inExpiring.item != nil && !s.tickets.empty() {
+		if !s.silentSince.IsZero() && s.tickets.Len() > 0 {
 			err = errPartitioned
 			return
 		}

@@ -25,8 +25,8 @@ type ticket struct {
 	created  int64 // Unix nanoseconds
 	marked   bool
 	owner    *session
-	inOwner  link[ticket]
-	watchers chain[watch]
+	number   int64
+	watchers []*watch
 }
 
 // keySeparator stands between a lock's name and a number that no other ticket in the store has had.
@@ -62,9 +62,9 @@ func (f *Fake) nextKey(lock string) string {
 }
 
 func (f *Fake) insert(owner *session, key string, spec backend.NewTicket) {
-	t := &ticket{key: key, payload: spec.Payload, created: time.Now().UnixNano(), owner: owner}
+	t := &ticket{key: key, payload: spec.Payload, created: time.Now().UnixNano(), owner: owner, number: f.lastTicket}
 	f.tickets.Put(key, t)
-	owner.tickets.push(&t.inOwner, t)
+	owner.tickets.Put(t.number, t)
 
 	q := f.queues.Get(spec.Lock)
 	if q == nil {
@@ -81,7 +81,7 @@ func (f *Fake) insert(owner *session, key string, spec backend.NewTicket) {
 func (f *Fake) remove(t *ticket) {
 	lock := lockOf(t.key)
 	f.tickets.Delete(t.key)
-	t.owner.tickets.remove(&t.inOwner)
+	t.owner.tickets.Delete(t.number)
 	t.owner.record(Event{Op: OpRemove, Lock: lock, Key: t.key})
 
 	q := f.queues.Get(lock)
@@ -98,7 +98,7 @@ func (f *Fake) remove(t *ticket) {
 		f.compact(q)
 	}
 
-	for w := range t.watchers.all() {
+	for _, w := range t.watchers {
 		w.fire(Event{Op: OpNotify, Lock: lock, Key: t.key, Own: w.session == t.owner}, nil)
 	}
 	f.advance(lock, q, t.key)
@@ -108,9 +108,9 @@ func (f *Fake) remove(t *ticket) {
 func (f *Fake) advance(lock string, q *queue, key string) {
 	f.lastPosition++
 	q.position = f.lastPosition
-	if observers := f.observers.Get(lock); observers != nil {
-		for w := range observers.all() {
-			w.fire(Event{Op: OpNotifyQueue, Lock: lock, Key: key}, nil)
-		}
+	observers := f.observers.Get(lock)
+	f.observers.Delete(lock)
+	for _, w := range observers {
+		w.fire(Event{Op: OpNotifyQueue, Lock: lock, Key: key}, nil)
 	}
 }

@@ -11,8 +11,8 @@ import (
 // Op is a kind of [Event].
 type Op string
 
-// Calls, recorded when they reach the store. One from a session that has ended, or that ends while a
-// partition holds the call back, is not recorded.
+// Calls, recorded when they reach the store. One from a session that has ended, or one that a partition or
+// a pause holds back until it is cancelled or its session ends, is not recorded.
 const (
 	OpCreate     Op = "create"
 	OpList       Op = "list"
@@ -38,7 +38,7 @@ const (
 	OpNotify Op = "notify"
 	// OpNotifyQueue fires a watch on a queue, because the ticket Key came or went.
 	OpNotifyQueue Op = "notify-queue"
-	// OpExpire is the store ending a session, for [Client.Expire] or after a partition.
+	// OpExpire is the store ending a session, for [Client.Expire] or after a silence.
 	OpExpire Op = "expire"
 	// OpBreak is a call of [Fake.Break].
 	OpBreak Op = "break"
@@ -46,6 +46,12 @@ const (
 	OpPartition Op = "partition"
 	// OpHeal is a call of [Client.Heal].
 	OpHeal Op = "heal"
+	// OpPause is a call of [Client.Pause].
+	OpPause Op = "pause"
+	// OpResume is a call of [Client.Resume].
+	OpResume Op = "resume"
+	// OpCrash is a call of [Client.Crash].
+	OpCrash Op = "crash"
 	// OpTruncated comes first in a trace that has lost its oldest events. See [WithTraceLimit].
 	OpTruncated Op = "truncated"
 )

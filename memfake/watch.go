@@ -3,7 +3,7 @@ package memfake
 import "github.com/actorlock/actorlock/backend"
 
 // A watch belongs to its session from the call until it reports or is cancelled. It is attached to a ticket or
-// a queue for all that time, except while a partition holds back the call or the notification.
+// a queue for all that time, except while a silence holds back the call or the notification.
 type watch struct {
 	session  *session
 	done     func(error) // nil once the watch has reported or been cancelled
@@ -14,8 +14,8 @@ type watch struct {
 	fired    bool
 	verdict  error // once fired
 
-	attached            *chain[watch]
-	inSession, inTarget link[watch]
+	attached bool
+	number   int64
 }
 
 func (s *session) Watch(key string, done func(error)) (cancel func()) {
@@ -32,75 +32,66 @@ func (s *session) WatchQueue(lock string, position int64, done func(error)) (can
 
 func (s *session) watch(w *watch) (cancel func()) {
 	s.fake.update(func() {
-		s.watches.push(&w.inSession, w)
+		s.fake.lastCall++
+		w.number = s.fake.lastCall
+		s.watches.Put(w.number, w)
 		s.fake.watches++
 		switch {
 		case s.status.State.Over():
 			w.finish(s.status.Err)
-		case !s.client.partitioned:
+		case !s.client.silent():
 			w.resume()
 		}
 	})
 	return w.cancel
 }
 
-// resume does whatever a partition may have held back.
+// resume does whatever a silence may have held back.
 func (w *watch) resume() {
 	switch {
 	case w.fired:
 		w.finish(w.verdict)
-	case w.attached == nil:
+	case !w.attached:
 		w.attach()
 	}
 }
 
 func (w *watch) attach() {
-	event, watchers := w.find()
-	if watchers == nil {
-		event.Err = backend.ErrGone
-	}
-	if lost := w.session.recordCall(event); lost != nil || watchers == nil {
+	f := w.session.fake
+	event, t := w.find()
+	switch lost := w.session.recordCall(event); {
+	case lost != nil || event.Err != nil:
 		w.finish(lost)
-		return
-	}
-	if w.own && w.session.fake.tickets.Get(w.target).marked {
+	case w.onQueue:
+		w.attached = true
+		f.observers.Put(w.target, append(f.observers.Get(w.target), w))
+	case w.own && t.marked:
 		w.finish(backend.ErrMarked)
-		return
+	default:
+		w.attached, t.watchers = true, append(t.watchers, w)
 	}
-	if w.onQueue {
-		w.session.fake.observers.Put(w.target, watchers)
-	}
-	w.attached = watchers
-	watchers.push(&w.inTarget, w)
 }
 
-// find returns the chain to wait in, or nil if the change has already happened.
-func (w *watch) find() (Event, *chain[watch]) {
+// find describes the watch's call, with ErrGone if the change has already happened. It also returns the watched ticket.
+func (w *watch) find() (event Event, t *ticket) {
 	f := w.session.fake
-	if !w.onQueue {
-		event := Event{Op: OpWatch, Lock: lockOf(w.target), Key: w.target}
-		t := f.tickets.Get(w.target)
-		if t == nil {
-			return event, nil
-		}
-		event.Own = t.owner == w.session
-		return event, &t.watchers
+	if w.onQueue {
+		event = Event{Op: OpWatchQueue, Lock: w.target}
+	} else {
+		t = f.tickets.Get(w.target)
+		event = Event{Op: OpWatch, Lock: lockOf(w.target), Key: w.target, Own: t != nil && t.owner == w.session}
 	}
-	event := Event{Op: OpWatchQueue, Lock: w.target}
-	if f.listing(w.target).Position != w.position {
-		return event, nil
+	if t == nil && (!w.onQueue || f.listing(w.target).Position != w.position) {
+		event.Err = backend.ErrGone
 	}
-	if observers := f.observers.Get(w.target); observers != nil {
-		return event, observers
-	}
-	return event, &chain[watch]{}
+	return event, t
 }
 
 func (w *watch) fire(notification Event, verdict error) {
 	w.session.record(notification)
 	w.detach()
 	w.fired, w.verdict = true, verdict
-	if !w.session.client.partitioned {
+	if !w.session.client.silent() {
 		w.resume()
 	}
 }
@@ -108,12 +99,12 @@ func (w *watch) fire(notification Event, verdict error) {
 func (w *watch) finish(err error) {
 	done := w.done
 	w.free()
-	w.session.report(func() { done(err) })
+	w.session.send(func() { done(err) })
 }
 
 func (w *watch) cancel() {
 	w.session.fake.update(func() {
-		if w.attached != nil && !w.session.client.partitioned {
+		if w.attached && !w.session.client.silent() {
 			event, _ := w.find()
 			event.Op = OpUnwatch
 			w.session.record(event)
@@ -127,17 +118,24 @@ func (w *watch) cancel() {
 func (w *watch) free() {
 	w.detach()
 	w.done = nil
-	w.session.watches.remove(&w.inSession)
+	w.session.watches.Delete(w.number)
 	w.session.fake.watches--
 }
 
+// detach leaves alone the watchers of a ticket or queue that is firing them all: the store no longer has those.
 func (w *watch) detach() {
-	if w.attached == nil {
+	if !w.attached {
 		return
 	}
-	w.attached.remove(&w.inTarget)
-	if w.onQueue && w.attached.empty() {
-		w.session.fake.observers.Delete(w.target)
+	w.attached = false
+	f := w.session.fake
+	if !w.onQueue {
+		if t := f.tickets.Get(w.target); t != nil {
+			t.watchers = without(t.watchers, w)
+		}
+	} else if rest := without(f.observers.Get(w.target), w); len(rest) > 0 {
+		f.observers.Put(w.target, rest)
+	} else {
+		f.observers.Delete(w.target)
 	}
-	w.attached = nil
 }
