@@ -1,10 +1,7 @@
 package backend
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -142,46 +139,9 @@ func (c *Config) takeCommonParams() (err error) {
 			return errors.New("parameter token_offset must be a whole number from 0 to 2^63-1")
 		}
 	}
-	c.TLS, err = loadTLS(c.Params["tls"], c.Params["tls_ca"], c.Params["tls_cert"], c.Params["tls_key"])
+	c.TLS, err = loadTLS(c.Params, c.Hosts)
 	for _, name := range commonParams {
 		delete(c.Params, name)
 	}
 	return err
-}
-
-func loadTLS(setting, caFile, certFile, keyFile string) (*tls.Config, error) {
-	hasFiles := caFile+certFile+keyFile != ""
-	enabled, err := hasFiles, error(nil)
-	if setting != "" {
-		enabled, err = strconv.ParseBool(setting)
-	}
-	switch {
-	case err != nil:
-		return nil, errors.New("parameter tls must be true or false")
-	case hasFiles && !enabled:
-		return nil, errors.New("parameter tls is false, but tls_ca, tls_cert or tls_key is given")
-	case (certFile == "") != (keyFile == ""):
-		return nil, errors.New("parameters tls_cert and tls_key must be given together")
-	case !enabled:
-		return nil, nil
-	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if caFile != "" {
-		roots, err := os.ReadFile(caFile)
-		if err != nil {
-			return nil, errors.Wrap(err, "parameter tls_ca")
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(roots) {
-			return nil, errors.Errorf("parameter tls_ca: %q holds no PEM certificate", caFile)
-		}
-	}
-	if certFile != "" {
-		certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
-		if err != nil {
-			return nil, errors.Wrap(err, "parameters tls_cert and tls_key")
-		}
-		config.Certificates = []tls.Certificate{certificate}
-	}
-	return config, nil
 }
