@@ -15,7 +15,8 @@
 //	})
 //
 // Some of the contract cannot be seen through the interface, and is left to the backend's own tests: the traffic and
-// goroutines that a watch costs, stray entries, refused credentials, token offsets, and faults between servers.
+// goroutines that a watch costs, the order of calls on a slow link, stray entries, full sessions, refused credentials,
+// token offsets, and faults between servers.
 package backendtest
 
 import (
@@ -29,7 +30,7 @@ import (
 
 // Config describes the backend to check.
 type Config struct {
-	// SessionTimeout is the timeout of the backend's sessions.
+	// SessionTimeout is the timeout that the store grants the backend's sessions.
 	SessionTimeout time.Duration
 	// NewStore makes an empty store for one check. Checks run at the same time, so their stores must share no
 	// locks: a root of its own for each is enough.
@@ -69,6 +70,13 @@ var (
 		{"Locks", checkLocks},
 		{"Delete", checkDelete},
 		{"Position", checkPosition},
+		{"PositionAcrossLocks", checkPositionAcrossLocks},
+		{"Verify", checkVerify},
+		{"Mark", checkMark},
+		{"MarkLifetime", checkMarkLifetime},
+		{"CancelUnsent", checkCancelUnsent},
+		{"CancelBacklog", checkCancelBacklog},
+		{"CancelSent", checkCancelSent},
 		{"ManyLocks", checkManyLocks},
 		{"Contention", checkContention},
 		{"Watch", checkWatch},
@@ -80,6 +88,7 @@ var (
 	timedChecks = []check{
 		{"Hold", checkHold},
 		{"ShortOutage", checkShortOutage},
+		{"MarkInOutage", checkMarkInOutage},
 		{"Expiry", checkExpiry},
 		{"LostCreateReply", checkLostCreateReply},
 		{"DelayedCreate", checkDelayedCreate},

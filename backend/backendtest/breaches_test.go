@@ -68,6 +68,20 @@ var queueBreaches = []breach{
 	{"Position starts again", "Position", "had been empty", editQueues(func(q *backend.Queue) {
 		q.Position = (q.Position-1)%6 + 1 // the check empties its queue with the sixth write
 	})},
+	{"each lock counts for itself", "PositionAcrossLocks", "a new lock's Position", editQueues(func(q *backend.Queue) {
+		q.Position = int64(len(q.Tickets))
+	})},
+	{"a delete only adds one to Position", "PositionAcrossLocks", "after a delete", func(b *broken) {
+		b.list = func(lock string, rigor backend.Rigor, done onQueue) {
+			b.sound.List(lock, rigor, func(q backend.Queue, err error) { q.Position = 3; done(q, err) })
+		}
+	}},
+	{"Verify believes any key", "Verify", "want ticket is gone", func(b *broken) {
+		b.verify = func(_ string, done onError) { done(nil) }
+	}},
+	{"Verify doubts every key", "Verify", "want <nil>", func(b *broken) {
+		b.verify = func(_ string, done onError) { done(backend.ErrGone) }
+	}},
 }
 
 var watchBreaches = []breach{
@@ -134,6 +148,87 @@ var watchBreaches = []breach{
 		b.watchQueue = func(lock string, _ int64, done onError) (cancel func()) {
 			b.sound.List(lock, backend.Plain, func(q backend.Queue, _ error) { cancel = b.sound.WatchQueue(lock, q.Position, done) })
 			return cancel
+		}
+	}},
+}
+
+var markBreaches = []breach{
+	{"Mark does nothing", "Mark", "has not reported", func(b *broken) { b.mark = b.sound.Verify }},
+	{"Mark deletes", "Mark", "want ticket is marked", func(b *broken) { b.mark = b.sound.Delete }},
+	{"Watch reports a mark", "Mark", "which is for WatchOwn", func(b *broken) { b.watch = b.sound.WatchOwn }},
+	{"Watch takes a mark for a delete", "Mark", "not its business", func(b *broken) {
+		b.watch = func(key string, done onError) func() { return b.sound.WatchOwn(key, func(error) { done(nil) }) }
+	}},
+	{"WatchOwn misses an earlier mark", "Mark", "has not reported", func(b *broken) {
+		b.watchOwn = func(key string, done onError) func() {
+			set := time.Now()
+			return b.sound.WatchOwn(key, func(err error) {
+				if time.Since(set) > 0 || !errors.Is(err, backend.ErrMarked) {
+					done(err)
+				}
+			})
+		}
+	}},
+	{"WatchOwn takes a delete for a mark", "Mark", "want <nil>", func(b *broken) {
+		b.watchOwn = func(key string, done onError) func() {
+			return b.sound.WatchOwn(key, func(error) { done(backend.ErrMarked) })
+		}
+	}},
+	{"a mark moves the ticket back", "Mark", "the queue of", afterMark(editQueues(func(q *backend.Queue) { slices.Reverse(q.Tickets) }))},
+	{"a mark changes the key", "Mark", "the queue of", afterMark(editQueues(func(q *backend.Queue) { q.Tickets[0].Key += "!" }))},
+	{"a mark loses a long payload", "Mark", "a payload of 66560 bytes", afterMark(func(b *broken) {
+		b.read = func(key string, done func(backend.Contents, error)) {
+			b.sound.Read(key, func(c backend.Contents, err error) { c.Payload = c.Payload[:min(len(c.Payload), 100)]; done(c, err) })
+		}
+	})},
+	{"Mark hides ErrGone", "MarkLifetime", "want ticket is gone", func(b *broken) {
+		b.mark = func(key string, done onError) { b.sound.Mark(key, func(error) { done(nil) }) }
+	}},
+	{"a mark outlasts its ticket", "MarkLifetime", "an earlier ticket", afterMark(func(b *broken) {
+		b.watchOwn = func(_ string, done onError) func() { done(backend.ErrMarked); return func() {} }
+	})},
+	{"a mark is lost with its notification", "MarkInOutage", "has not reported", func(b *broken) {
+		b.watchOwn = func(key string, done onError) func() {
+			return b.sound.WatchOwn(key, func(err error) {
+				if !b.link.lossy.Load() {
+					done(err)
+				}
+			})
+		}
+	}},
+	{"WatchOwn ignores its cancel", "Cancel", "WatchOwn reported a delete", func(b *broken) {
+		b.watchOwn = func(key string, done onError) func() { b.sound.WatchOwn(key, done); return func() {} }
+	}},
+}
+
+// afterMark does its damage to a session that has made a mark.
+func afterMark(damage func(*broken)) func(*broken) {
+	return func(b *broken) {
+		b.mark = func(key string, done onError) {
+			damage(b)
+			b.sound.Mark(key, done)
+		}
+	}
+}
+
+var cancelBreaches = []breach{
+	{"Create ignores its cancel", "CancelUnsent", `Create("unwanted") has not reported its cancel`, editNewTickets(func(*backend.NewTicket) {})},
+	{"a backlog is sent all the same", "CancelBacklog", "has not reported its cancel", editNewTickets(func(*backend.NewTicket) {})},
+	{"Locks ignores its cancel", "CancelUnsent", `Locks("") has not reported its cancel`, func(b *broken) {
+		b.locks = func(prefix string, done func([]string, error)) { b.sound.Locks(prefix, done) }
+	}},
+	{"a dropped create is sent later", "CancelUnsent", `reported ["orders" "unwanted"]`, func(b *broken) {
+		b.create = func(ticket backend.NewTicket, done onQueue) {
+			if ticket.Lock == "unwanted" {
+				done(backend.Queue{}, backend.ErrUnavailable)
+				done = ignoreQueue
+			}
+			b.sound.Create(ticket, done)
+		}
+	}},
+	{"a create that was sent is called dropped", "CancelSent", "added a ticket is true", func(b *broken) {
+		b.create = func(ticket backend.NewTicket, done onQueue) {
+			b.sound.Create(ticket, func(backend.Queue, error) { done(backend.Queue{}, backend.ErrUnavailable) })
 		}
 	}},
 }
@@ -232,7 +327,7 @@ var sessionBreaches = []breach{
 	{"changed never called", "Expiry", "announced a silence", func(b *broken) { b.changed = func() {} }},
 	{"silence not noticed", "Expiry", "announced a silence", editStatus(func(s *backend.Status) {
 		if s.State == backend.Interrupted {
-			s.State = backend.Live
+			s.State, s.Timeout, s.Root = backend.Live, timeout, "memory"
 		}
 	})},
 	{"session never gives up", "Expiry", "before Status showed the end", editStatus(func(s *backend.Status) {
@@ -240,6 +335,8 @@ var sessionBreaches = []breach{
 			s.State, s.Deadline = backend.Interrupted, time.Now()
 		}
 	})},
+	{"Timeout not shown", "Connect", "Timeout is 0s", editStatus(func(s *backend.Status) { s.Timeout = 0 })},
+	{"Root not shown", "Connect", "has no Root", editStatus(func(s *backend.Status) { s.Root = "" })},
 	{"no cause given", "Expiry", "with no Err", editStatus(func(s *backend.Status) { s.Err = nil })},
 	{"Ended is not final", "ShortOutage", "which is final", editStatus(func(s *backend.Status) {
 		if s.State == backend.Interrupted {

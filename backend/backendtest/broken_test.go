@@ -12,7 +12,7 @@ import (
 	"github.com/actorlock/actorlock/backend"
 )
 
-// A broken session is a sound one with some of its methods replaced.
+// A broken session is a sound one with some of its methods replaced. A call that is replaced cannot be cancelled.
 type broken struct {
 	backend.Session
 	t     *testing.T
@@ -24,6 +24,9 @@ type broken struct {
 	create     func(backend.NewTicket, onQueue)
 	list       func(string, backend.Rigor, onQueue)
 	delete     func(string, onError)
+	verify     func(string, onError)
+	mark       func(string, onError)
+	watchOwn   func(string, onError) func()
 	watch      func(string, onError) func()
 	watchQueue func(string, int64, onError) func()
 	read       func(string, func(backend.Contents, error))
@@ -33,10 +36,16 @@ type broken struct {
 
 func (b *broken) Status() backend.Status { return b.status() }
 func (b *broken) Create(ticket backend.NewTicket, done onQueue) func() {
+	if b.create == nil {
+		return b.sound.Create(ticket, done)
+	}
 	b.create(ticket, done)
 	return func() {}
 }
 func (b *broken) List(lock string, rigor backend.Rigor, done onQueue) func() {
+	if b.list == nil {
+		return b.sound.List(lock, rigor, done)
+	}
 	b.list(lock, rigor, done)
 	return func() {}
 }
@@ -46,14 +55,23 @@ func (b *broken) WatchQueue(lock string, at int64, done onError) func() {
 	return b.watchQueue(lock, at, done)
 }
 func (b *broken) Read(key string, done func(backend.Contents, error)) func() {
+	if b.read == nil {
+		return b.sound.Read(key, done)
+	}
 	b.read(key, done)
 	return func() {}
 }
 func (b *broken) Locks(prefix string, done func(names []string, _ error)) func() {
+	if b.locks == nil {
+		return b.sound.Locks(prefix, done)
+	}
 	b.locks(prefix, done)
 	return func() {}
 }
-func (b *broken) Close(ctx context.Context) error { return b.close(ctx) }
+func (b *broken) Verify(key string, done onError)          { b.verify(key, done) }
+func (b *broken) Mark(key string, done onError)            { b.mark(key, done) }
+func (b *broken) WatchOwn(key string, done onError) func() { return b.watchOwn(key, done) }
+func (b *broken) Close(ctx context.Context) error          { return b.close(ctx) }
 
 type brokenBackend struct {
 	t      *testing.T
@@ -66,10 +84,7 @@ func (bb brokenBackend) Open(changed func()) backend.Session {
 	s := bb.link.Open(func() { b.changed() })
 	b.Session, b.sound, b.status, b.delete = s, s, s.Status, s.Delete
 	b.watch, b.watchQueue, b.close = s.Watch, s.WatchQueue, s.Close
-	b.create = func(ticket backend.NewTicket, done onQueue) { s.Create(ticket, done) }
-	b.list = func(lock string, rigor backend.Rigor, done onQueue) { s.List(lock, rigor, done) }
-	b.read = func(key string, done func(backend.Contents, error)) { s.Read(key, done) }
-	b.locks = func(prefix string, done func([]string, error)) { s.Locks(prefix, done) }
+	b.verify, b.mark, b.watchOwn = s.Verify, s.Mark, s.WatchOwn
 	bb.damage(b)
 	return b
 }
@@ -86,7 +101,7 @@ func TestRejectsBrokenBackends(t *testing.T) {
 	for _, c := range checks {
 		idle[c.name] = true
 	}
-	for _, b := range slices.Concat(queueBreaches, watchBreaches, callBreaches, sessionBreaches) {
+	for _, b := range slices.Concat(queueBreaches, watchBreaches, markBreaches, cancelBreaches, callBreaches, sessionBreaches) {
 		delete(idle, b.check)
 		t.Run(b.name, func(t *testing.T) {
 			config := fakeConfig(func(t *testing.T, link *fakeLink) backend.Backend { return brokenBackend{t, link, b.damage} })

@@ -99,6 +99,10 @@ func (p *probe) sample() backend.Status {
 		p.note("Deadline moved back by %v", was.Deadline.Sub(now.Deadline))
 	case (now.State == backend.Interrupted || now.State.Over()) && now.Err == nil:
 		p.note("Status is %v with no Err", now.State)
+	case now.State == backend.Live && now.Timeout != p.timeout:
+		p.note("a live session's Timeout is %v, want %v", now.Timeout, p.timeout)
+	case now.State == backend.Live && now.Root == "":
+		p.note("a live session has no Root")
 	}
 	p.latest = now
 	if now.Deadline.After(p.deadline) {

@@ -214,3 +214,37 @@ func checkContention(w *world) {
 		w.require(len(seen) <= len(final) && slices.Equal(seen, final[:len(seen)]), "Create reported %v of the queue %v", seen, final)
 	}
 }
+
+func checkVerify(w *world) {
+	owner, other := w.connect(), w.connect()
+	verify := func(ticket created, want error) {
+		for _, p := range []*probe{owner, other} {
+			listed := p.list(lock, backend.Current).Tickets
+			w.require(slices.Contains(listed, ticket.Ticket) == (want == nil), "the queue is %v", listed)
+			p.persist(func() *call { return p.StartVerify(ticket.Key) }).Expect(want)
+		}
+	}
+	first := owner.create(lock)
+	verify(first, nil)
+	owner.delete(first)
+	second := owner.create(lock)
+	verify(first, backend.ErrGone)
+	verify(second, nil)
+}
+
+func checkPositionAcrossLocks(w *world) {
+	a, b := w.connect(), w.connect()
+	head, tail := a.create("quiet"), a.create("quiet")
+	busy := func() int64 {
+		for range 3 {
+			b.delete(b.create("busy"))
+		}
+		return b.create("busy").queue.Position
+	}
+	before, after := busy(), a.create("new").queue.Position
+	w.require(after > before, "a new lock's Position is %d, and another lock's was %d already", after, before)
+	before = busy()
+	a.delete(head)
+	after = a.requireQueue("quiet", tail).Position
+	w.require(after > before, "after a delete Position is %d, and another lock's was %d already", after, before)
+}

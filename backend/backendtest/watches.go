@@ -46,12 +46,13 @@ func checkCancel(w *world) {
 	p := w.connect()
 	ticket := p.create(lock)
 	position := p.list(lock, backend.Plain).Position
-	early := p.StartWatch(ticket.Key)
+	early, own := p.StartWatch(ticket.Key), p.StartWatchOwn(ticket.Key)
 	w.cancel(early)
 	late, kept, onQueue := p.StartWatch(ticket.Key), p.StartWatch(ticket.Key), p.StartWatchQueue(lock, position)
 	w.pause()
 	for range 2 {
 		w.cancel(late)
+		w.cancel(own)
 		w.cancel(onQueue)
 	}
 	w.pause()
@@ -62,6 +63,7 @@ func checkCancel(w *world) {
 	w.cancel(kept)
 	w.pause()
 	w.require(!early.Succeeded() && !late.Succeeded(), "Watch reported a delete that came after its cancel")
+	w.require(!own.Succeeded(), "WatchOwn reported a delete that came after its cancel")
 	w.require(spurious || !onQueue.Succeeded(), "WatchQueue reported a delete that came after its cancel")
 }
 
@@ -118,7 +120,7 @@ func checkReentry(w *world) {
 	onQueue := func(_ backend.Queue, err error) { reported(err) }
 	p.mu.Lock()
 	p.inCallback = func() {
-		waiting.Add(6)
+		waiting.Add(9)
 		inner := newTicket("")
 		inner.Lock = "inner/" + inner.ID.String()
 		p.session.Status()
@@ -126,6 +128,9 @@ func checkReentry(w *world) {
 		p.session.List(lock, backend.Plain, onQueue)
 		p.session.Delete(gone.Key, reported)
 		p.session.Watch(gone.Key, reported)
+		p.session.WatchOwn(gone.Key, reported)
+		p.session.Verify(gone.Key, reported)
+		p.session.Mark(gone.Key, reported)
 		p.session.Read(gone.Key, func(_ backend.Contents, err error) { reported(err) })
 		p.session.Locks(lock, func(_ []string, err error) { reported(err) })
 		p.session.WatchQueue("quiet", 0, func(error) {})()
