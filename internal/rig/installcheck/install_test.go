@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -40,18 +41,78 @@ func TestInstall(t *testing.T) {
 		takesLock(u, "actorlock", "--url", url, "run", "install", "--", "sh", "-c", "echo token ${ACTORLOCK_TOKEN:?}")
 	})
 
-	t.Run("from a zip", func(t *testing.T) {
+	t.Run("from a checkout as the README says", func(t *testing.T) {
+		t.Parallel()
+		u, checkout := newUser(t), filepath.Join(t.TempDir(), "actorlock")
+		u.run("git", "clone", repository, checkout)
+		u.copyIn("testdata/main.go")
+		u.run("go", "mod", "init", "example.invalid/hello")
+		u.run("go", "mod", "edit", "-go=1.25.0")
+		for _, step := range installSteps(u) {
+			u.run(strings.Fields(strings.ReplaceAll(step, "path/to/actorlock", checkout))...)
+		}
+		u.run("go", "build")
+		takesLock(u, "hello", url)
+		u.run("./actorlock", "--help")
+
+		u.wantNothingRaised()
+		linked := u.run("go", "list", "-deps")
+		for _, heavy := range []string{"go.etcd.io/", "google.golang.org/grpc", "github.com/jackc/", "github.com/spf13/", "pgregory.net/", "/internal/rig/"} {
+			if strings.Contains(linked, heavy) {
+				t.Errorf("a service with only lock and zkbackend links %s", heavy)
+			}
+		}
+	})
+
+	t.Run("from a zip with the newest dependencies", func(t *testing.T) {
 		t.Parallel()
 		u := newUser(t)
 		u.fetchAsZip(repository)
 		u.startModule()
 		// Only the API moves. Proto.Actor imports the SDK, which must be recent enough for that without the user's help.
-		u.copyIn("testdata/neighbours.go")
 		u.run("go", "get", "go.opentelemetry.io/otel@latest", ".")
-		t.Log("with", u.run("go", "list", "-m", "go.opentelemetry.io/otel"))
+		u.run("go", "build", "go.opentelemetry.io/otel/sdk/metric")
+
+		u.copyIn("testdata/neighbours.go")
+		u.run("go", "get", ".", "go.etcd.io/etcd/client/v3@latest", "google.golang.org/grpc@latest", "google.golang.org/protobuf@latest",
+			"go.opentelemetry.io/otel/exporters/prometheus@latest", "github.com/prometheus/client_golang@latest",
+			"golang.org/x/net@latest", "golang.org/x/sync@latest", "golang.org/x/sys@latest")
+		t.Log("with", u.run("go", "list", "-m", "go.opentelemetry.io/otel", "google.golang.org/grpc", "go.etcd.io/etcd/client/v3"))
 		u.run("go", "build")
 		takesLock(u, "hello", url)
+		etcd, _ := testprogram.NewStore(t, "etcd").URL(time.Minute)
+		takesLock(u, "hello", etcd)
 	})
+}
+
+// installSteps returns the commands in the README's section on installing.
+func installSteps(u *user) []string {
+	readme, err := os.ReadFile("../../../README.md")
+	u.check(err)
+	block := regexp.MustCompile("(?s)\n## Install\n.*?```sh\n(.*?)\n```").FindSubmatch(readme)
+	if block == nil {
+		u.Fatal("the README has no commands under Install")
+	}
+	return strings.Split(regexp.MustCompile(" *#.*").ReplaceAllString(string(block[1]), ""), "\n")
+}
+
+// wantNothingRaised checks that a service on these versions could keep them. They are those of the README, and
+// otherwise what Proto.Actor asks for anyway.
+func (u *user) wantNothingRaised() {
+	if version := u.run("go", "list", "-m", "-f", "{{.GoVersion}}"); version != "1.25.0" {
+		u.Errorf("the service was moved to Go %s", version)
+	}
+	for path, want := range map[string]string{
+		"go.etcd.io/etcd/client/v3":           "v3.5.10",
+		"google.golang.org/grpc":              "v1.60.1",
+		"google.golang.org/protobuf":          "v1.33.0",
+		"go.opentelemetry.io/otel":            "v1.33.0",
+		"github.com/prometheus/client_golang": "v1.17.0",
+	} {
+		if got := u.run("go", "list", "-m", "-f", "{{.Version}}", path); got != want {
+			u.Errorf("the service gets %s %s, want %s", path, got, want)
+		}
+	}
 }
 
 // A user works in an empty directory. Go can reach nothing but a file proxy, which serves this module, and the

@@ -5,4 +5,6 @@ import (
 	_ "github.com/asynkron/protoactor-go/cluster"
 	_ "github.com/asynkron/protoactor-go/remote"
 	_ "go.opentelemetry.io/otel"
+
+	_ "github.com/actorlock/actorlock/etcdbackend"
 )
