@@ -5,6 +5,8 @@ ARGS ?=
 FUZZTIME ?= 10s
 
 SERVERS = ACTORLOCK_TEST_SERVERS=1 ACTORLOCK_ETCD="$(CURDIR)/bin/etcd"
+# The soak runs these on etcd 3.5 too.
+ETCD_PKGS = $(shell go list $(PKGS) | grep /etcdbackend)
 
 .PHONY: demo test soak bench lint cross servers
 
@@ -14,8 +16,9 @@ demo:
 test: servers
 	$(SERVERS) go test -race -count=1 $(PKGS) $(ARGS)
 
-soak: servers
+soak: servers bin/etcd-3.5
 	$(SERVERS) ACTORLOCK_SOAK=1 go test -race -count=1 -timeout 3h $(PKGS) $(ARGS)
+	$(if $(ETCD_PKGS),$(SERVERS) ACTORLOCK_ETCD="$(CURDIR)/bin/etcd-3.5" go test -race -count=1 $(ETCD_PKGS) $(ARGS))
 	scripts/fuzz.sh $(FUZZTIME) $(PKGS)
 
 bench: servers
@@ -35,5 +38,5 @@ cross:
 servers: bin/etcd
 	@scripts/install-test-deps.sh
 
-bin/etcd: tools/etcd.mod tools/etcd.sum
-	go build -modfile=tools/etcd.mod -o $@ go.etcd.io/etcd/server/v3
+bin/etcd bin/etcd-3.5: bin/%: tools/%.mod tools/%.sum
+	go build -modfile=$< -o $@ go.etcd.io/etcd/server/v3
