@@ -18,6 +18,7 @@ const Size = 3
 // A Server is a member of an ensemble: a *zktest.Server or an *etcdtest.Server.
 type Server interface {
 	Addr() string
+	PID() int
 	Kill()
 	Restart() error
 	Stats() (map[string]string, error)
@@ -79,9 +80,9 @@ func (e *Ensemble) Isolate(server int) {
 	}
 }
 
-// Shun is like Isolate, but the peers see their connections to the server close, so they can move on
+// Depose is like Isolate, but the peers see their connections to the server close, so they can move on
 // while it still believes in them.
-func (e *Ensemble) Shun(server int) {
+func (e *Ensemble) Depose(server int) {
 	e.Isolate(server)
 	for peer := range Size {
 		for _, link := range e.links[peer][server] {

@@ -33,7 +33,7 @@ func now() history.Time { return systemTime(time.Now()) }
 
 // describe starts the record of a lease that has just been granted.
 func describe(name string, lease *lock.Lease) history.Lease {
-	record := history.Lease{Granted: now(), Lock: name, Ticket: lease.Ticket(), Token: int64(lease.Token())}
+	record := history.Lease{Granted: now(), Lock: name, Token: int64(lease.Token())}
 	_ = observe(lease, &record)
 	return record
 }
@@ -44,7 +44,7 @@ func observe(lease *lock.Lease, record *history.Lease) error {
 	asked, deadline := now(), lease.Deadline()
 	err := lease.Err()
 	if err == nil {
-		record.Certain = max(record.Certain, asked, systemTime(deadline))
+		record.Seen, record.Certain = asked, max(record.Certain, asked, systemTime(deadline))
 	}
 	return err
 }

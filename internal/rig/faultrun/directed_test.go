@@ -4,14 +4,9 @@ package faultrun
 
 import (
 	"context"
-	"reflect"
-	"slices"
 	"testing"
 	"time"
 
-	"github.com/pkg/errors"
-
-	"github.com/actorlock/actorlock/internal/rig/ensemble"
 	"github.com/actorlock/actorlock/internal/rig/faultrun/history"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/lock"
@@ -19,73 +14,6 @@ import (
 
 // longTimeout is the session timeout of clients that must keep their sessions. An election takes far less than a third of it.
 const longTimeout = 45 * time.Second
-
-func testHolderOnCutOffFollower(t *testing.T, c cluster) {
-	testStrandedHolder(t, c, "follower", (c.Leader(t)+1)%ensemble.Size)
-}
-
-func testHolderOnIsolatedLeader(t *testing.T, c cluster) {
-	testStrandedHolder(t, c, "leader", c.Leader(t))
-}
-
-func testStrandedHolder(t *testing.T, c cluster, name string, server int) {
-	holder := c.manager(t, c.Addrs()[server:server+1], shortTimeout)
-	rival := c.manager(t, slices.Delete(c.Addrs(), server, server+1), longTimeout)
-	held := granted(t, request(t, holder, name))
-	rivalsRequest := request(t, rival, name)
-	awaitTickets(t, rival, name, 2)
-	// The first deadline rests on the session's opening. It is the renewals that a stranded server could fake.
-	awaitRenewal(t, held.lease, held.lease.Deadline())
-
-	defer c.Heal()
-	c.Shun(server)
-	await(t, "the rival's grant", func() bool {
-		_ = observe(held.lease, &held.record)
-		return len(rivalsRequest) > 0
-	})
-	if err := context.Cause(held.lease.Context()); !errors.Is(err, lock.ErrLost) {
-		t.Errorf("after the rival's grant, the holder's context has %v", err)
-	}
-	successor := granted(t, rivalsRequest)
-	wantSuccession(t, held.record, successor.record)
-	t.Logf("the lease ended %s before the rival's grant; its server still claims a quorum: %t",
-		successor.record.Granted-held.record.End(), c.Serves(server))
-}
-
-func testElectionsKeepLeasesAndPlaces(t *testing.T, c cluster) {
-	const name = "elections"
-	holder := c.manager(t, c.Addrs(), longTimeout)
-	held := granted(t, request(t, holder, name))
-	managers := []*lock.Manager{holder}
-	var waiters []chan outcome
-	for range 2 {
-		m := c.manager(t, c.Addrs(), longTimeout)
-		managers, waiters = append(managers, m), append(waiters, request(t, m, name))
-		awaitTickets(t, holder, name, len(managers))
-	}
-	before := inspect(t, holder, name)
-
-	leader, firstDeadline := c.Leader(t), held.lease.Deadline()
-	for i := range ensemble.Size {
-		server := c.Servers[(leader+i)%ensemble.Size]
-		server.Kill()
-		for _, m := range managers {
-			if after := inspect(t, m, name); !reflect.DeepEqual(before, after) {
-				t.Fatalf("the queue went from %+v to %+v", before, after)
-			}
-		}
-		must(t, server.Restart())
-		c.Leader(t)
-	}
-	awaitRenewal(t, held.lease, firstDeadline)
-
-	for _, waiter := range waiters {
-		held.release(t)
-		next := granted(t, waiter)
-		wantSuccession(t, held.record, next.record)
-		held = next
-	}
-}
 
 // awaitRenewal waits until a lease's deadline has moved past an earlier one, and fails if the lease ends first.
 func awaitRenewal(t *testing.T, lease *lock.Lease, deadline time.Time) {

@@ -4,8 +4,7 @@ package faultrun
 
 import (
 	"syscall"
-
-	"github.com/actorlock/actorlock/internal/rig/ensemble"
+	"time"
 )
 
 // A fault is inflicted while its victim holds a lock. The run heals all links afterwards.
@@ -14,27 +13,7 @@ type fault struct {
 	inflict func(r *run, victim *client)
 }
 
-var faults = []fault{
-	{"kill the leader", func(r *run, victim *client) {
-		leader := r.Servers[r.Leader(r.t)]
-		r.holdLock(victim)
-		leader.Kill()
-		r.letTimePass()
-		must(r.t, leader.Restart())
-	}},
-	{"isolate the leader", func(r *run, victim *client) {
-		r.strand(victim, r.Leader(r.t))
-	}},
-	{"cut a follower off", func(r *run, victim *client) {
-		r.strand(victim, (r.Leader(r.t)+1+r.random.IntN(ensemble.Size-1))%ensemble.Size)
-	}},
-	{"restart the servers in turn", func(r *run, victim *client) {
-		r.holdLock(victim)
-		for _, i := range r.random.Perm(ensemble.Size) {
-			must(r.t, r.Servers[i].Restart())
-			r.Leader(r.t)
-		}
-	}},
+var clientFaults = []fault{
 	{"silence a client", func(r *run, victim *client) {
 		r.holdLock(victim)
 		for _, link := range victim.links {
@@ -63,20 +42,12 @@ var faults = []fault{
 		victim.Kill()
 		r.startWorker(victim)
 	}},
-}
-
-// strand leaves a client with one server, and that server with no peers.
-func (r *run) strand(victim *client, server int) {
-	for i, link := range victim.links {
-		if i != server {
-			link.Cut()
+	{"slow a client's link", func(r *run, victim *client) {
+		r.holdLock(victim)
+		for _, link := range victim.links {
+			link.SetBandwidth(1_000_000)
+			link.Delay(100 * time.Millisecond)
 		}
-	}
-	r.holdLock(victim)
-	if r.random.IntN(2) == 0 {
-		r.Isolate(server)
-	} else {
-		r.Shun(server)
-	}
-	r.outlastOrNot()
+		r.letTimePass()
+	}},
 }

@@ -5,31 +5,48 @@ package faultrun
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/etcdbackend"
-	"github.com/actorlock/actorlock/internal/rig/ensemble"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/lock"
-	"github.com/actorlock/actorlock/zkbackend"
 )
 
 // shortTimeout is the session timeout of clients that are meant to lose their sessions.
 const shortTimeout = 2 * time.Second
 
-// services is all that the tests know of a backend.
-var services = map[string]struct {
-	start   func(t testing.TB, settings ...string) *ensemble.Ensemble
+// A deployment is a store's running servers.
+type deployment interface {
+	Addrs() []string
+	// Leader waits until the servers are whole, and returns the index of the one that orders writes.
+	Leader(t testing.TB) int
+	// Heal mends the links between the servers.
+	Heal()
+}
+
+// A service is all that the tests know of a backend.
+type service struct {
+	start   func(t testing.TB) deployment
 	backend func(addrs []string, timeout time.Duration) (backend.Backend, error)
-}{
-	"zookeeper": {ensemble.ZooKeeper, func(addrs []string, timeout time.Duration) (backend.Backend, error) {
-		return zkbackend.New(zkbackend.Config{Servers: addrs, SessionTimeout: timeout})
-	}},
-	"etcd": {ensemble.Etcd, func(addrs []string, timeout time.Duration) (backend.Backend, error) {
-		return etcdbackend.New(etcdbackend.Config{Endpoints: addrs, SessionTimeout: timeout})
-	}},
+	// tests and faults act on the servers. Those that act on clients apply to every service.
+	tests  []test
+	faults []fault
+}
+
+type test struct {
+	name string
+	run  func(*testing.T, cluster)
+}
+
+// services is filled by each store's init.
+var services = map[string]service{}
+
+var clientTests = []test{
+	{"PausedHolder", testPausedHolder},
+	{"ThousandsOfLocksOnASlowLink", testThousandsOfLocks},
+	{"RandomFaults", testRandomFaults},
 }
 
 func TestMain(m *testing.M) {
@@ -48,17 +65,8 @@ func TestEnsemble(t *testing.T) {
 	for name, service := range services {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := cluster{Ensemble: service.start(t), service: name}
-			for _, test := range []struct {
-				name string
-				run  func(*testing.T, cluster)
-			}{
-				{"HolderOnCutOffFollower", testHolderOnCutOffFollower},
-				{"HolderOnIsolatedLeader", testHolderOnIsolatedLeader},
-				{"PausedHolder", testPausedHolder},
-				{"ElectionsKeepLeasesAndPlaces", testElectionsKeepLeasesAndPlaces},
-				{"RandomFaults", testRandomFaults},
-			} {
+			c := cluster{deployment: service.start(t), service: name}
+			for _, test := range slices.Concat(service.tests, clientTests) {
 				// A failure can leave the ensemble broken, and the rest would only wait out their patience.
 				if !t.Run(test.name, func(t *testing.T) { test.run(t, c) }) {
 					return
@@ -68,9 +76,9 @@ func TestEnsemble(t *testing.T) {
 	}
 }
 
-// A cluster is a running ensemble of one of the services.
+// A cluster is a deployment of one of the services.
 type cluster struct {
-	*ensemble.Ensemble
+	deployment
 	service string
 }
 

@@ -33,10 +33,8 @@ func testPausedHolder(t *testing.T, c cluster) {
 	awaitTickets(t, rival, pausedLock, 2)
 	successor.release(t)
 	waiter := hear[history.Lease](t, sleeper)
+	// A grant on the old ticket would come before the successor's end, or have a smaller token.
 	wantSuccession(t, gate.record, paused, successor.record, waiter)
-	if waiter.Ticket == paused.Ticket {
-		t.Errorf("the local waiter was granted on the old ticket %s", paused.Ticket)
-	}
 	sleeper.finish(t)
 }
 

@@ -3,12 +3,9 @@
 package faultrun
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -34,6 +31,7 @@ type run struct {
 	round    int
 
 	calms       []history.Calm
+	evictions   []history.Eviction
 	ticketsLeft []string
 }
 
@@ -45,15 +43,11 @@ type client struct {
 }
 
 func testRandomFaults(t *testing.T, c cluster) {
-	rounds, seed := 1, uint64(1)
+	rounds, faults := 1, slices.Concat(clientFaults, services[c.service].faults)
 	if testenv.Soak() {
-		rounds, seed = (soakFaults+len(faults)-1)/len(faults), rand.Uint64()
+		rounds = (soakFaults + len(faults) - 1) / len(faults)
 	}
-	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("ACTORLOCK_SEED"), fmt.Sprint(seed)), 10, 64)
-	must(t, err)
-	t.Logf("ACTORLOCK_SEED=%d", seed)
-
-	r := &run{cluster: c, t: t, random: rand.New(rand.NewPCG(seed, 0)), recorder: startRecorder(t)}
+	r := &run{cluster: c, t: t, random: rand.New(rand.NewPCG(testenv.Seed(t), 0)), recorder: startRecorder(t)}
 	defer r.judge() // Even a run that gets stuck has a history worth reading.
 	for range clientCount {
 		r.addClient()
@@ -69,21 +63,30 @@ func testRandomFaults(t *testing.T, c cluster) {
 	r.finish()
 }
 
-func (r *run) addClient() {
-	c := &client{}
-	for _, addr := range r.Addrs() {
-		c.links = append(c.links, faultproxy.New(r.t, addr))
+// newLinks returns a proxy for each server.
+func (c cluster) newLinks(t *testing.T) (links []*faultproxy.Proxy) {
+	for _, addr := range c.Addrs() {
+		links = append(links, faultproxy.New(t, addr))
 	}
+	return links
+}
+
+func addrsOf(links []*faultproxy.Proxy) (addrs []string) {
+	for _, link := range links {
+		addrs = append(addrs, link.Addr())
+	}
+	return addrs
+}
+
+func (r *run) addClient() {
+	c := &client{links: r.newLinks(r.t)}
 	r.startWorker(c)
 	r.clients = append(r.clients, c)
 }
 
 func (r *run) startWorker(c *client) {
 	r.lastID++
-	spec := clientSpec{Role: "worker", Service: r.service, Recorder: r.recorder.addr, ID: r.lastID}
-	for _, link := range c.links {
-		spec.Servers = append(spec.Servers, link.Addr())
-	}
+	spec := clientSpec{Role: "worker", Service: r.service, Servers: addrsOf(c.links), Recorder: r.recorder.addr, ID: r.lastID}
 	c.id, c.process = spec.ID, startProcess(r.t, spec)
 }
 
@@ -127,6 +130,8 @@ func (r *run) heal(fault string) {
 	for _, c := range r.clients {
 		for _, link := range c.links {
 			link.Heal()
+			link.SetBandwidth(0)
+			link.Delay(0)
 		}
 		calm.Clients = append(calm.Clients, c.id)
 	}
@@ -164,7 +169,7 @@ func (r *run) finish() {
 
 func (r *run) judge() {
 	h := r.recorder.history()
-	h.Calms, h.TicketsLeft = r.calms, r.ticketsLeft
+	h.Calms, h.Evictions, h.TicketsLeft = r.calms, r.evictions, r.ticketsLeft
 	violations := history.Check(h)
 	for _, violation := range violations[:min(len(violations), 10)] {
 		r.t.Error(violation)
@@ -173,14 +178,15 @@ func (r *run) judge() {
 	lapsed := count(h.Leases, func(l history.Lease) bool { return l.Released == 0 || l.Certain < l.Released })
 	updates := count(h.Accesses, func(a history.Access) bool { return a.Wrote != 0 })
 	refusals := count(h.Accesses, func(a history.Access) bool { return a.Refused })
+	works := count(h.Leases, func(l history.Lease) bool { return l.Kept })
 	var slowest time.Duration
 	for _, calm := range h.Calms {
 		slowest = max(slowest, calm.To-calm.From)
 	}
-	r.t.Logf("%d faults, %d leases (%d lost), %d updates, %d stale calls refused, slowest recovery %s, %d violations",
-		len(h.Calms), len(h.Leases), lapsed, updates, refusals, slowest.Round(time.Millisecond), len(violations))
-	if !r.t.Failed() && (lapsed == 0 || refusals == 0 || updates == 0) {
-		r.t.Error("the run proves nothing unless it has updates, lost leases and refusals")
+	r.t.Logf("%d faults, %d leases (%d lost), %d functions that kept their lock, %d updates, %d stale calls refused, slowest recovery %s, %d violations",
+		len(h.Calms), len(h.Leases), lapsed, works, updates, refusals, slowest.Round(time.Millisecond), len(violations))
+	if !r.t.Failed() && (lapsed == 0 || refusals == 0 || updates == 0 || works == 0) {
+		r.t.Error("the run proves nothing unless it has functions, updates, lost leases and refusals")
 	}
 }
 

@@ -3,6 +3,7 @@
 package faultrun
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"net/rpc"
@@ -16,6 +17,8 @@ import (
 )
 
 var lockNames = []string{"a", "a/b", "c"}
+
+var largeData = make([]byte, 64<<10)
 
 // goroutinesPerLock is more than one, so that requests share tickets and hand over locally.
 const goroutinesPerLock = 2
@@ -78,36 +81,50 @@ func (w worker) cycle(ctx context.Context, name string) error {
 	if shared {
 		options = append(options, lock.Shared())
 	}
-	switch rand.N(10) {
-	case 0:
+	switch rand.N(20) {
+	case 0, 1:
 		options = append(options, lock.Wait(0))
-	case 1:
+	case 2, 3:
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, rand.N(10*time.Millisecond))
 		defer cancel()
-	}
-	lease, err := w.manager.Acquire(ctx, name, options...)
-	if err != nil {
-		return unless(err, lock.ErrBusy, lock.ErrUnavailable, ctx.Err())
+	case 4:
+		options = append(options, lock.WithData(largeData))
 	}
 
-	record := describe(name, lease)
-	record.Client, record.Shared = w.id, shared
-	if err := w.use(lease, &record); err != nil {
-		return err
+	var record history.Lease
+	var failure error // the rig's own, which must not pass for the lock's
+	work := func(_ context.Context, lease *lock.Lease) error {
+		record = describe(name, lease)
+		record.Client, record.Shared = w.id, shared
+		failure = w.use(lease, &record)
+		// Recorded first, or a kill would leave a released lease looking held until its deadline.
+		record.Released = now()
+		failure = cmp.Or(failure, w.call("Note", record, new(bool)))
+		return nil
 	}
-	// Recorded first, or a kill would leave a released lease looking held until its deadline.
-	record.Released = now()
-	if err := w.call("Note", record, new(bool)); err != nil {
-		return err
+	var err error
+	if rand.N(2) == 0 {
+		err = w.manager.Do(ctx, name, work, options...)
+		if record.Kept = err == nil; record.Kept {
+			err = w.call("Note", record, new(bool))
+		}
+	} else {
+		var lease *lock.Lease
+		if lease, err = w.manager.Acquire(ctx, name, options...); err == nil {
+			// The context may well have ended, and the ticket must go all the same.
+			err = cmp.Or(work(ctx, lease), lease.Release(ctx))
+		}
 	}
-	// The context may well have ended, and the ticket must go all the same.
-	return unless(lease.Release(ctx), lock.ErrLost, ctx.Err())
+	return cmp.Or(failure, unless(err, lock.ErrBusy, lock.ErrUnavailable, lock.ErrLost, ctx.Err()))
 }
 
 // use is a careless holder: it writes whether or not its lease has lasted, and leaves it to the store to refuse.
 func (w worker) use(lease *lock.Lease, record *history.Lease) error {
 	update := history.Access{Lock: record.Lock, Token: record.Token}
+	if rand.N(10) == 0 {
+		lease.Ticket() // which keeps the next holder from sharing it
+	}
 	if !record.Shared {
 		var counter int64
 		if err := w.call("Access", update, &counter); err != nil {

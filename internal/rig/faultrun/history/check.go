@@ -12,6 +12,8 @@ type Rule string
 // The rules that Check applies.
 const (
 	Exclusion  Rule = "conflicting leases never overlap"
+	Work       Rule = "work that keeps its lock runs alone"
+	Notice     Rule = "an evicted holder hears in time"
 	TokenOrder Rule = "tokens rise"
 	Fencing    Rule = "the store never refuses a valid lease"
 	Updates    Rule = "no acknowledged update is lost"
@@ -35,7 +37,12 @@ func Check(h History) []Violation {
 	for _, lease := range slices.SortedFunc(slices.Values(h.Leases), func(a, b Lease) int { return cmp.Compare(a.Granted, b.Granted) }) {
 		byLock[lease.Lock] = append(byLock[lease.Lock], lease)
 	}
+	h.Leases = nil
 	for _, leases := range byLock {
+		for _, eviction := range h.Evictions {
+			c.evict(leases, eviction)
+		}
+		h.Leases = append(h.Leases, leases...)
 		c.exclusion(leases)
 		c.tokens(leases)
 	}
@@ -58,6 +65,37 @@ func (c *checker) report(rule Rule, format string, args ...any) {
 
 func conflict(a, b Lease) bool { return !a.Shared || !b.Shared }
 
+// evict takes one lock's leases in the order of their grants. It cuts each short at the first grant, within the
+// eviction, of a conflicting lease with a greater token. One with a smaller token excuses nothing.
+func (c *checker) evict(leases []Lease, eviction Eviction) {
+	var successors []Lease
+	for _, lease := range leases {
+		if eviction.From <= lease.Granted && lease.Granted <= eviction.To && cmp.Or(eviction.Lock, lease.Lock) == lease.Lock {
+			successors = append(successors, lease)
+		}
+	}
+	for i, lease := range leases {
+		if !lease.WasValid() || lease.End() < eviction.From {
+			continue
+		}
+		first := slices.IndexFunc(successors, func(s Lease) bool { return conflict(lease, s) && s.Token > lease.Token })
+		if first < 0 || successors[first].Granted > lease.End() {
+			continue
+		}
+		successor, unaware, notice := successors[first], lease.Seen, eviction.Notice
+		if lease.Kept {
+			unaware = lease.Released
+		}
+		if successor.Client == lease.Client {
+			notice = 0
+		}
+		if late := unaware - successor.Granted; late >= notice {
+			c.report(Notice, "%+v looked valid %s into %+v", lease, late, successor)
+		}
+		leases[i].Certain, leases[i].Kept = successor.Granted-1, false
+	}
+}
+
 // exclusion takes one lock's leases in the order of their grants.
 func (c *checker) exclusion(leases []Lease) {
 	var valid []Lease
@@ -67,8 +105,12 @@ func (c *checker) exclusion(leases []Lease) {
 		}
 		valid = slices.DeleteFunc(valid, func(earlier Lease) bool { return earlier.End() < lease.Granted })
 		for _, earlier := range valid {
+			rule := Exclusion
+			if earlier.Kept && earlier.Certain < lease.Granted {
+				rule = Work
+			}
 			if conflict(earlier, lease) {
-				c.report(Exclusion, "%+v lasted %s into %+v", earlier, earlier.End()-lease.Granted, lease)
+				c.report(rule, "%+v lasted %s into %+v", earlier, earlier.End()-lease.Granted, lease)
 			}
 		}
 		valid = append(valid, lease)

@@ -40,19 +40,46 @@ func sound() History {
 	}
 }
 
+// evicted makes the lease cutOff lose its ticket early, and look valid until seen.
+func evicted(seen Time, eviction Eviction) func(*History) {
+	return func(h *History) {
+		h.Leases[cutOff].Certain, h.Leases[cutOff].Seen, h.Evictions = 900, seen, []Eviction{eviction}
+	}
+}
+
 func TestCheck(t *testing.T) {
 	for name, test := range map[string]struct {
 		spoil func(h *History)
 		want  []Rule
 	}{
-		"sound":                          {func(*History) {}, nil},
-		"sound, recorded out of order":   {func(h *History) { slices.Reverse(h.Leases) }, nil},
-		"grant before the release":       {func(h *History) { h.Leases[first].Released = 121 }, []Rule{Exclusion}},
-		"deadline that runs late":        {func(h *History) { h.Leases[cutOff].Certain = 211 }, []Rule{Exclusion}},
-		"deadline at the very grant":     {func(h *History) { h.Leases[cutOff].Certain = 210 }, []Rule{Exclusion}},
-		"killed holder replaced early":   {func(h *History) { h.Leases[first].Released, h.Leases[first].Certain = 0, 130 }, []Rule{Exclusion}},
-		"writer beside an early reader":  {func(h *History) { h.Leases[reader].Released = 420 }, []Rule{Exclusion}},
-		"reader beside a writer":         {func(h *History) { h.Leases[successor].Released = 315 }, []Rule{Exclusion}},
+		"sound":                         {func(*History) {}, nil},
+		"sound, recorded out of order":  {func(h *History) { slices.Reverse(h.Leases) }, nil},
+		"grant before the release":      {func(h *History) { h.Leases[first].Released = 121 }, []Rule{Exclusion}},
+		"deadline that runs late":       {func(h *History) { h.Leases[cutOff].Certain = 211 }, []Rule{Exclusion}},
+		"deadline at the very grant":    {func(h *History) { h.Leases[cutOff].Certain = 210 }, []Rule{Exclusion}},
+		"killed holder replaced early":  {func(h *History) { h.Leases[first].Released, h.Leases[first].Certain = 0, 130 }, []Rule{Exclusion}},
+		"writer beside an early reader": {func(h *History) { h.Leases[reader].Released = 420 }, []Rule{Exclusion}},
+		"reader beside a writer":        {func(h *History) { h.Leases[successor].Released = 315 }, []Rule{Exclusion}},
+		"work kept, and over in time":   {func(h *History) { h.Leases[cutOff].Kept, h.Leases[cutOff].Released = true, 205 }, nil},
+		"work beside the next holder":   {func(h *History) { h.Leases[cutOff].Kept, h.Leases[cutOff].Released = true, 215 }, []Rule{Work}},
+		"evicted, and told first":       {evicted(209, Eviction{Lock: "a", From: 200, To: 250}), nil},
+		"evicted, and told after":       {evicted(210, Eviction{Lock: "a", From: 200, To: 250}), []Rule{Notice}},
+		"evicted, and told in time":     {evicted(219, Eviction{From: 200, To: 250, Notice: 10}), nil},
+		"evicted, and told late":        {evicted(220, Eviction{From: 200, To: 250, Notice: 10}), []Rule{Notice}},
+		"eviction on another lock":      {evicted(209, Eviction{Lock: "b", From: 200, To: 250}), []Rule{Exclusion, Fencing}},
+		"eviction at another time":      {evicted(209, Eviction{From: 100, To: 209}), []Rule{Exclusion, Fencing}},
+		"evicted by its own process": {func(h *History) {
+			evicted(211, Eviction{From: 200, To: 250, Notice: 10})(h)
+			h.Leases[cutOff].Client = 1
+		}, []Rule{Notice}},
+		"evicted work told that it kept its lock": {func(h *History) {
+			evicted(209, Eviction{From: 200, To: 250, Notice: 10})(h)
+			h.Leases[cutOff].Kept = true
+		}, []Rule{Notice}},
+		"evicted by a smaller token": {func(h *History) {
+			evicted(209, Eviction{From: 200, To: 250, Notice: 10})(h)
+			h.Leases[successor].Token = 15
+		}, []Rule{Exclusion, TokenOrder, Fencing}},
 		"token that falls":               {func(h *History) { h.Leases[last].Token = 35 }, []Rule{TokenOrder}},
 		"token that repeats":             {func(h *History) { h.Leases[last].Token = 41 }, []Rule{TokenOrder}},
 		"reader's token below a writer":  {func(h *History) { h.Leases[otherReader].Token = 29 }, []Rule{TokenOrder}},

@@ -12,8 +12,9 @@ type History struct {
 	// Accesses are the reads and writes that reached the store. Each update adds one to its lock's counter.
 	Accesses []Access
 	// Counters is what the store held at the end, for every lock of the run.
-	Counters map[string]int64
-	Calms    []Calm
+	Counters  map[string]int64
+	Calms     []Calm
+	Evictions []Eviction
 	// TicketsLeft describes the tickets that stayed after all requests had ended, with the sessions still open.
 	TicketsLeft []string
 }
@@ -22,21 +23,27 @@ type History struct {
 type Lease struct {
 	Client int
 	Lock   string
-	Ticket string
 	Shared bool
 	Token  int64
 	// Granted is when the client first saw the lease.
 	Granted Time
 	// Certain is the latest time that the lease vouched for, or 0 if it was lost at first sight.
 	Certain Time
+	// Seen is the latest time at which the lease was seen to be valid.
+	Seen Time
 	// Released is when the client stopped relying on the lease, or 0 if it never did.
 	Released Time
+	// Kept says that the client's work was told, once it was over, that it had had the lock throughout.
+	Kept bool
 }
 
 // End returns the time until which the client was entitled to act on the lease.
 func (l Lease) End() Time {
-	if l.Released == 0 {
+	switch {
+	case l.Released == 0:
 		return l.Certain
+	case l.Kept:
+		return l.Released
 	}
 	return min(l.Certain, l.Released)
 }
@@ -59,4 +66,13 @@ type Calm struct {
 	After    string
 	From, To Time
 	Clients  []int
+}
+
+// Eviction is a time in which a lock may pass on before its holder's deadline.
+type Eviction struct {
+	// Lock is empty for all locks.
+	Lock     string
+	From, To Time
+	// Notice is how long after another client's grant the holder may still see its lease as valid.
+	Notice time.Duration
 }
