@@ -47,6 +47,10 @@ type Limits struct {
 	BatchBytes int // in one batch
 	Batches    int // in flight at once
 	Bytes      int // in flight at once: heartbeats wait behind these, so they must pass a slow link quickly
+
+	// While fewer calls than LightLoad are in flight, only Inspection heeds Batches. So a burst of that many takes one
+	// round trip, however it is cut into batches.
+	LightLoad int
 }
 
 // A Sender is what a [Scheduler] needs of a backend whose calls have type C. Its functions run with no mutex held,
@@ -79,7 +83,7 @@ type Scheduler[C any] struct {
 }
 
 // A load is what is in flight.
-type load struct{ batches, bytes int }
+type load struct{ batches, calls, bytes int }
 
 // Queued is a call's place in a [Scheduler].
 type Queued[C any] struct {
@@ -172,13 +176,13 @@ func (s *Scheduler[C]) work() {
 		lead := s.chooseLead()
 		var bytes int
 		batch, bytes = s.take(lead, batch[:0])
-		s.count(lead, +1, bytes)
+		s.count(lead, +1, len(batch), bytes)
 		s.wake()
 		s.mu.Unlock()
 		s.sender.Send(batch)
 		clear(batch)
 		s.mu.Lock()
-		s.count(lead, -1, -bytes)
+		s.count(lead, -1, -len(batch), -bytes)
 	}
 	s.mu.Unlock()
 }
@@ -218,7 +222,8 @@ func (s *Scheduler[C]) ready(class Class) bool {
 	if class == Inspection && s.looking.batches >= max(1, s.limits.Batches/2) {
 		return false
 	}
-	return s.first(class) != nil && s.all.batches < s.limits.Batches && s.room(class) > 0
+	free := s.all.batches < s.limits.Batches || s.all.calls < s.limits.LightLoad && class != Inspection
+	return s.first(class) != nil && free && s.room(class) > 0
 }
 
 // room is how many more bytes a class may put in flight.
@@ -266,9 +271,9 @@ func (s *Scheduler[C]) take(lead Class, batch []C) (_ []C, bytes int) {
 	return batch, bytes
 }
 
-func (s *Scheduler[C]) count(lead Class, batches, bytes int) {
-	s.all = load{s.all.batches + batches, s.all.bytes + bytes}
+func (s *Scheduler[C]) count(lead Class, batches, calls, bytes int) {
+	s.all = load{s.all.batches + batches, s.all.calls + calls, s.all.bytes + bytes}
 	if lead == Inspection {
-		s.looking = load{s.looking.batches + batches, s.looking.bytes + bytes}
+		s.looking = load{s.looking.batches + batches, s.looking.calls + calls, s.looking.bytes + bytes}
 	}
 }
