@@ -1,12 +1,13 @@
 // Package proptest checks the lock manager's promises under generated workloads. It holds only tests.
 //
-// One workload and one set of checks serve three drivers:
+// Start here, with the two properties that make it a lock manager: TestMutualExclusion and TestSingleNotification.
+// The folders check every promise, and go deeper:
 //
-//   - TestProperties is a rapid state machine over managers on memfake, and TestPropertiesOnServers runs it on
-//     ZooKeeper and etcd.
-//   - TestSimulator also chooses the order of every actor message, backend call and reply, and what goes wrong.
-//   - TestDeliberateBugs shows that the checks catch a broken recipe.
+//   - workloads runs every recipe and fault on memfake and on real servers, and races real goroutines.
+//   - simulator also chooses the order of every backend call, reply and message, and shows that the checks catch
+//     deliberate bugs.
+//   - explore visits every state of a few small worlds.
 //
-// Runs are seeded. A failure is shrunk, and prints its story and the -rapid.seed that replays it.
-// -rapid.seed=0 picks a new seed, and -rapid.checks sets the number of cases: 1 replays only the seed's own.
+// Runs are seeded, and a soak starts from a new seed, which it prints. A failure is shrunk, and prints its story and
+// the -rapid.seed that replays it. -rapid.checks sets the number of cases: 1 replays only the seed's own.
 package proptest

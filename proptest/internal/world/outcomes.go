@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/chaos"
 	"github.com/actorlock/actorlock/lock"
 )
 
@@ -91,7 +92,7 @@ func (r *request) caller() string {
 func (w *world) granted(r *request, lease *lock.Lease) {
 	h := &hold{request: r, lease: lease, ctx: lease.Context(), tokens: lease.Tokens(), first: r.grants == 0, made: len(w.requests)}
 	h.ticket = w.recorder.withKey(lease.Ticket())
-	w.note("%v is granted on ticket %q", h, lease.Ticket())
+	w.Note("%v is granted on ticket %q", h, lease.Ticket())
 	w.reach("granted: " + r.style)
 	if h.ticket == nil || h.ticket.session.manager != r.manager || len(h.tokens) != len(r.names) {
 		w.fail(exclusion, "%v is granted without a ticket of its own for each lock", h)
@@ -141,7 +142,7 @@ func (w *world) checkExclusion(h *hold, name string) {
 	}
 	// The paused have no timers, and on a real clock a timer may be late.
 	late := filter(unaware, func(other *hold) bool {
-		return w.fake != nil && !w.scheduler.frozen(other.process) && !w.exposed(other, name)
+		return w.Fake != nil && !other.process.Unaware() && !w.exposed(other, name)
 	})
 	valid := filter(unaware, func(other *hold) bool { return other.lease.Err() == nil })
 	sound := filter(valid, func(other *hold) bool { return !w.exposed(other, name) })
@@ -160,7 +161,7 @@ func (w *world) checkExclusion(h *hold, name string) {
 }
 
 func (w *world) refused(r *request, err error) {
-	w.note("%v fails: %v", r, err)
+	w.Note("%v fails: %v", r, err)
 	if r.over || r.grants > 0 || err == nil {
 		w.fail(oneOutcome, "%v fails with %v after it had its outcome", r, err)
 	}
@@ -169,7 +170,7 @@ func (w *world) refused(r *request, err error) {
 
 // returned follows a blocking call that ran its work, last under this lease.
 func (w *world) returned(r *request, lease *lock.Lease, err error) {
-	w.note("%v returns %v", r, err)
+	w.Note("%v returns %v", r, err)
 	r.over = true
 	switch cause := lease.Err(); {
 	case cause == nil:
@@ -187,7 +188,7 @@ func (w *world) returned(r *request, lease *lock.Lease, err error) {
 }
 
 func (w *world) toldLost(r *request, err error) {
-	w.note("%v is told: %v", r, err)
+	w.Note("%v is told: %v", r, err)
 	w.reach("an actor is told Lost")
 	if !r.holding() || !errors.Is(err, lock.ErrLost) || r.hold.lease.Err() == nil {
 		w.fail(oneOutcome, "%v is told Lost out of turn: %v", r, err)
@@ -198,14 +199,14 @@ func (w *world) toldLost(r *request, err error) {
 // checkPromptness demands that the end of a wait or of a lease is signalled, whatever the state of the backend.
 func (w *world) checkPromptness() {
 	for _, r := range w.requests {
-		if h := r.hold; r.holding() && h.ctx.Err() == nil && !w.scheduler.frozen(r.process) {
+		if h := r.hold; r.holding() && h.ctx.Err() == nil && !r.process.Unaware() {
 			if h.ticket.session.Status().Deadline.Before(time.Now()) {
 				w.fail(lossSignal, "%v is past its deadline, but its context goes on", h)
 			}
 		}
 		overdue := r.cancelled || r.manager.closed || r.timeout > 0 && time.Since(r.latest) > r.timeout
 		// A keeper is no call, and may be pausing before its next request.
-		if overdue && r.waiting() && r.grants == 0 && r.keeper == nil && !w.scheduler.hasMail(r.process) {
+		if overdue && r.waiting() && r.grants == 0 && r.keeper == nil && r.process.Mail() == 0 {
 			w.fail(progress, "%v is still waiting, though its time is up, it was cancelled or its manager is closed", r)
 		}
 	}
@@ -214,7 +215,7 @@ func (w *world) checkPromptness() {
 // checkFailure demands a reason for a request's error in what the run did.
 func (w *world) checkFailure(r *request) {
 	is := func(target error) bool { return errors.Is(r.failure, target) }
-	kind, justified := "an injected fault", is(errDenied) || strings.Contains(r.failure.Error(), injectedPanic)
+	kind, justified := "an injected fault", is(chaos.ErrDenied) || strings.Contains(r.failure.Error(), injectedPanic)
 	switch {
 	case justified:
 	case is(lock.ErrClosed):
@@ -246,7 +247,7 @@ func (w *world) checkFailure(r *request) {
 // A real server may end a session by itself on a machine that is busy enough.
 func (w *world) mayLose(r *request) (harmed bool) {
 	w.recorder.guarded(func() {
-		harmed = r.manager.harmed || w.fake == nil && slices.ContainsFunc(r.manager.sessions, func(s backend.Session) bool {
+		harmed = r.manager.harmed || w.Fake == nil && slices.ContainsFunc(r.manager.sessions, func(s backend.Session) bool {
 			return s.Status().State.Over()
 		})
 	})

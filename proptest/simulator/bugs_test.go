@@ -1,4 +1,4 @@
-package proptest
+package simulator
 
 import (
 	"encoding/json"
@@ -12,13 +12,14 @@ import (
 	"testing"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/proptest/internal/world"
 )
 
 // A deliberateBug breaks the recipe in one way, with either a wrapper or a patch.
 type deliberateBug struct {
 	name string
 	// caughtBy is the check that must fail, and because matches its reason.
-	caughtBy check
+	caughtBy string
 	because  string
 	wrapper  func(backend.Backend) backend.Backend
 	patch    patch
@@ -28,19 +29,19 @@ type deliberateBug struct {
 type patch struct{ file, text, replacement string }
 
 var deliberateBugs = []deliberateBug{
-	{name: "watching the list", caughtBy: oneWakeUp, because: "woken by a change to the list", wrapper: watchTheList},
-	{name: "watching the head", caughtBy: oneWakeUp, because: "woken by the removal of .* not directly in its way", wrapper: watchTheHead},
-	{name: "polling in place of a watch", caughtBy: oneWakeUp, because: "never fall silent", wrapper: poll},
-	{name: "retrying a create blindly", caughtBy: noOrphans, because: "tickets are left", wrapper: retryBlindly},
-	{name: "a deadline that runs late", caughtBy: exclusion, because: "holds .* together with", wrapper: lateDeadline},
-	{name: "granting on a wake-up without listing", caughtBy: exclusion, because: "holds .* together with", patch: patch{
+	{name: "watching the list", caughtBy: "one wake-up", because: "woken by a change to the list", wrapper: watchTheList},
+	{name: "watching the head", caughtBy: "one wake-up", because: "woken by the removal of .* not directly in its way", wrapper: watchTheHead},
+	{name: "polling in place of a watch", caughtBy: "one wake-up", because: "never fall silent", wrapper: poll},
+	{name: "retrying a create blindly", caughtBy: "no orphans", because: "tickets are left", wrapper: retryBlindly},
+	{name: "a deadline that runs late", caughtBy: "exclusion", because: "holds .* together with", wrapper: lateDeadline},
+	{name: "granting on a wake-up without listing", caughtBy: "exclusion", because: "holds .* together with", patch: patch{
 		"watches.go", "if e.Err != nil && !backend.Transient(e.Err) {",
 		"if BUG && e.Err == nil { m.hold(m.waiting[0], m.lastPosition+1, 0) } else if e.Err != nil && !backend.Transient(e.Err) {",
 	}},
-	{name: "not checking that our own ticket exists", caughtBy: exclusion, because: "a listing that does not show its ticket", patch: patch{
+	{name: "not checking that our own ticket exists", caughtBy: "exclusion", because: "a listing that does not show its ticket", patch: patch{
 		"listing.go", "} else if l.covers(t) {", "} else if l.covers(t) && !(BUG && t.phase == waiting && t.key != \"\") {",
 	}},
-	{name: "a token that repeats on a local hand-off", caughtBy: fencing, because: "have the same token", patch: patch{
+	{name: "a token that repeats on a local hand-off", caughtBy: "fencing", because: "have the same token", patch: patch{
 		"requests.go", "t.turn++", "if !BUG { t.turn++ }",
 	}},
 }
@@ -73,10 +74,10 @@ func TestDeliberateBugs(t *testing.T) {
 // hunt simulates until the expected check fails. TestSimulator shows that none does without a bug.
 func (bug deliberateBug) hunt(t *testing.T) {
 	const cases = 500
-	expected := regexp.MustCompile("^" + string(bug.caughtBy) + ": .*" + bug.because)
-	sim := simulator{t: t, systems: systems{}, bug: bug.wrapper}
+	expected := regexp.MustCompile("^" + bug.caughtBy + ": .*" + bug.because)
+	simulate := world.Simulator(t, bug.wrapper)
 	for seed := range cases {
-		violations := sim.run(scripts.Example(seed)).violations
+		violations := simulate(world.Scripts.Example(seed)).Violations()
 		if i := slices.IndexFunc(violations, expected.MatchString); i >= 0 {
 			t.Logf("caught in case %d by %s", seed+1, violations[i])
 			return
@@ -93,10 +94,13 @@ func buildPatched(t *testing.T) (binary string) {
 			t.Fatal(err)
 		}
 	}
-	machine, err := filepath.Abs(filepath.Join("..", "actor", "machine"))
+	machine, err := filepath.Abs(filepath.Join("..", "..", "actor", "machine"))
 	must(err)
 	sources := map[string]string{"chosen.go": `package machine; import "os"; var chosenBug = os.Getenv("` + bugVariable + `")`}
-	for _, bug := range filter(deliberateBugs, func(b deliberateBug) bool { return b.wrapper == nil }) {
+	for _, bug := range deliberateBugs {
+		if bug.wrapper != nil {
+			continue
+		}
 		p := bug.patch
 		if sources[p.file] == "" {
 			source, err := os.ReadFile(filepath.Join(machine, p.file))

@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"slices"
@@ -21,17 +21,24 @@ var fakeFaults = []action{
 	{"silence holder", 1, (*world).silenceHolder},
 	{"delete ticket", 2, (*world).deleteTicket},
 	{"lose reply", 1, (*world).loseReply},
+	{"slow down", 1, (*world).slowDown},
+}
+
+// simulatedFaults need the scheduler.
+var simulatedFaults = []action{
+	{"pause", 1, (*world).pauseOne},
+	{"panic", 1, (*world).armPanic},
 }
 
 func (w *world) expire(choose chooser) {
-	// A frozen process would not hear of it, and no store expires a session before its deadline.
-	withOne(choose, w.processes(), func(p *process) bool { return !w.scheduler.frozen(p) }, func(p *process) {
-		w.tell("%s's session expires", p.name)
+	// A paused process would not hear of it, and no store expires a session before its deadline.
+	withOne(choose, w.processes(), func(p *process) bool { return !p.Unaware() }, func(p *process) {
 		w.recorder.harm(p.manager)
-		if w.fake != nil {
-			w.fake.Client(p.name).Expire()
+		if w.Fake != nil {
+			p.Expire()
 			return
 		}
+		w.Tell("%s's sessions are closed", p.Name)
 		// To a manager, a session that another has closed is one that has expired.
 		var sessions []backend.Session
 		w.recorder.guarded(func() { sessions = slices.Clone(p.manager.sessions) })
@@ -42,81 +49,75 @@ func (w *world) expire(choose chooser) {
 }
 
 func (w *world) partitionOne(choose chooser) {
-	withOne(choose, w.processes(), func(p *process) bool { return !p.partitioned }, w.partition)
+	withOne(choose, w.processes(), func(p *process) bool { return !p.Partitioned() }, (*process).Partition)
 }
 
-func (w *world) partition(p *process) {
-	w.tell("%s is partitioned", p.name)
-	w.setReach(p, true, p.paused)
+func (w *world) slowDown(choose chooser) {
+	pick(choose, "process", w.processes()...).Slow(pick(choose, "latency", 2*time.Millisecond, 30*time.Millisecond, 700*time.Millisecond))
+}
+
+func (w *world) pauseOne(choose chooser) {
+	withOne(choose, w.contenders, func(p *process) bool { return !p.Unaware() }, w.pause)
+}
+
+func (w *world) pause(p *process) {
+	w.recorder.harm(p.manager)
+	p.Pause()
 }
 
 // silenceHolder keeps a holder from the store until just after that has expired its session.
 func (w *world) silenceHolder(choose chooser) {
-	withOne(choose, w.requests, func(r *request) bool { return r.holding() && !r.process.partitioned }, func(r *request) {
-		if w.scheduler != nil && !w.scheduler.frozen(r.process) && choose.oneIn(2, "by a pause") {
+	withOne(choose, w.requests, func(r *request) bool { return r.holding() && !r.process.Partitioned() }, func(r *request) {
+		if w.scheduler != nil && !r.process.Unaware() && choose.oneIn(2, "by a pause") {
 			w.pause(r.process)
 		} else {
-			w.partition(r.process)
+			r.process.Partition()
 		}
-		w.pass(sessionTimeout + time.Millisecond)
+		w.pass(SessionTimeout + time.Millisecond)
 	})
 }
 
-// reconnect ends one silence.
+// reconnect ends one process's troubles.
 func (w *world) reconnect(choose chooser) {
-	withOne(choose, w.processes(), func(p *process) bool { return p.partitioned || p.paused }, func(p *process) {
-		w.tell("%s runs, and can reach the store", p.name)
-		w.scheduler.resume(p)
-		w.setReach(p, false, false)
-	})
+	withOne(choose, w.processes(), (*process).Troubled, w.recover)
 }
 
-// setReach silences a process for as long as it is partitioned or paused.
-func (w *world) setReach(p *process, partitioned, paused bool) {
-	wasSilent := p.partitioned || p.paused
-	p.partitioned, p.paused = partitioned, paused
-	switch silent := partitioned || paused; {
-	case silent && !wasSilent:
-		p.silentSince = time.Now()
-		w.fake.Client(p.name).Partition()
-	case wasSilent && !silent:
-		if time.Since(p.silentSince) >= sessionTimeout/3 {
-			w.recorder.harm(p.manager)
-		} else if slices.ContainsFunc(w.requests, func(r *request) bool { return r.process == p && r.holding() }) {
-			w.reach("a holder rides out a short outage")
-		}
-		w.fake.Client(p.name).Heal()
+func (w *world) recover(p *process) {
+	switch span, silent := p.Silence(); {
+	case !silent:
+	case span >= SessionTimeout/3:
+		w.recorder.harm(p.manager)
+	case slices.ContainsFunc(w.requests, func(r *request) bool { return r.process == p && r.holding() }):
+		w.reach("a holder rides out a short outage")
 	}
+	p.Recover()
 }
 
 func (w *world) healAll() {
-	if w.fake == nil {
+	if w.Fake == nil {
 		return
 	}
-	w.tell("everything heals")
+	w.Tell("everything heals")
 	w.scheduler.stopFaults()
 	for _, p := range w.processes() {
-		w.locked(func() {
-			w.scheduler.resume(p)
-			w.setReach(p, false, false)
-		})
+		p.panicsNext.Store(false)
+		w.locked(func() { w.recover(p) })
 		w.settle()
 	}
 	// Tickets of sessions that were closed during a partition stay until they time out.
 	w.rest()
-	time.Sleep(sessionTimeout)
+	time.Sleep(SessionTimeout)
 	w.settle()
 }
 
 // deleteTicket removes any ticket at once, even one that its owner has yet to hear of.
 func (w *world) deleteTicket(choose chooser) {
-	queue := w.fake.Tickets(pick(choose, "lock", w.locks...))
+	queue := w.Fake.Tickets(pick(choose, "lock", w.locks...))
 	if len(queue) == 0 {
 		return
 	}
 	place := choose("ticket", len(queue))
 	victim := queue[place]
-	w.tell("%s is deleted from outside", victim.Key)
 	w.recorder.guarded(func() {
 		t := w.recorder.byID[victim.ID]
 		var ahead []backend.Mode
@@ -127,14 +128,12 @@ func (w *world) deleteTicket(choose chooser) {
 		}
 		t.broken, t.brokenWaiting = true, noRoom(victim.Mode, ahead)
 	})
-	s := w.fake.Open(func() {})
-	s.Delete(victim.Key, func(error) {})
-	_ = s.Close(w.ctx)
+	w.DeleteTicket(victim.Key, victim.Key)
 }
 
 func (w *world) loseReply(choose chooser) {
 	p := pick(choose, "process", w.contenders[1:]...) // the first makes the closing tries, which a lost reply would fail
 	op := pick(choose, "call", memfake.OpCreate, memfake.OpDelete, memfake.OpList, memfake.OpWatch)
-	w.tell("the reply to %s's next %s will be lost", p.name, op)
-	w.fake.Client(p.name).LoseReply(op)
+	w.Tell("the reply to %s's next %s will be lost", p.Name, op)
+	p.Client.LoseReply(op)
 }

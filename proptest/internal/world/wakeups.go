@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"slices"
@@ -29,7 +29,7 @@ type place struct {
 func (w *world) checkWakeUps() {
 	queues, places := map[string][]*place{}, map[string]*place{}
 	var woken []int // sessions, by the latest removal
-	for _, e := range w.fake.Trace() {
+	for _, e := range w.Fake.Trace() {
 		switch {
 		case e.Op == memfake.OpCreate && e.Key != "":
 			places[e.Key] = &place{Event: e}

@@ -1,4 +1,4 @@
-package proptest
+package simulator
 
 import (
 	"slices"
@@ -9,13 +9,10 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/proptest/internal/world"
 )
 
 // The wrappers here give a correct manager the behaviour of a client with a deliberate bug.
-
-func wrapSessions(b backend.Backend, wrap func(backend.Session) backend.Session) backend.Backend {
-	return opener(func(changed func()) backend.Session { return wrap(b.Open(changed)) })
-}
 
 // misdirected replaces each watch on another's ticket, given the latest listing of its lock.
 type misdirected struct {
@@ -28,7 +25,7 @@ type misdirected struct {
 }
 
 func misdirect(b backend.Backend, instead func(backend.Session, string, backend.Queue, func(error)) func()) backend.Backend {
-	return wrapSessions(b, func(s backend.Session) backend.Session {
+	return world.Wrap(b, func(s backend.Session) backend.Session {
 		return &misdirected{Session: s, instead: instead, latest: map[string]backend.Queue{}}
 	})
 }
@@ -70,7 +67,7 @@ func (s *misdirected) remembering(lock string, own uuid.UUID, done func(backend.
 }
 
 func (s *misdirected) Watch(key string, done func(error)) func() {
-	lock := lockOf(key)
+	lock := world.LockOf(key)
 	s.mu.Lock()
 	latest := s.latest[lock]
 	foreign := slices.ContainsFunc(latest.Tickets, func(t backend.Ticket) bool { return t.Key == key && !slices.Contains(s.own, t.ID) })
@@ -85,7 +82,7 @@ func (s *misdirected) Watch(key string, done func(error)) func() {
 type blindRetries struct{ backend.Session }
 
 func retryBlindly(b backend.Backend) backend.Backend {
-	return wrapSessions(b, func(s backend.Session) backend.Session { return blindRetries{s} })
+	return world.Wrap(b, func(s backend.Session) backend.Session { return blindRetries{s} })
 }
 
 func (s blindRetries) Create(ticket backend.NewTicket, done func(backend.Queue, error)) func() {
@@ -106,13 +103,13 @@ type optimist struct {
 }
 
 func lateDeadline(b backend.Backend) backend.Backend {
-	return wrapSessions(b, func(s backend.Session) backend.Session { return &optimist{Session: s} })
+	return world.Wrap(b, func(s backend.Session) backend.Session { return &optimist{Session: s} })
 }
 
 func (s *optimist) Status() backend.Status {
 	status := s.Session.Status()
 	if !status.Deadline.IsZero() {
-		status.Deadline = status.Deadline.Add(sessionTimeout / 5)
+		status.Deadline = status.Deadline.Add(world.SessionTimeout / 5)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

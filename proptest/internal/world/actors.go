@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"context"
@@ -50,7 +50,7 @@ func (k *worker) Receive(c actor.Context) {
 	case *actor.Started:
 		k.requests = map[*lock.Request]*request{}
 		if k.stopped {
-			w.fail(ownership, "%s's worker starts again after Stopped, and nothing would end its requests", k.process.name)
+			w.fail(ownership, "%s's worker starts again after Stopped, and nothing would end its requests", k.process.Name)
 		}
 	case job:
 		k.backlog--
@@ -80,7 +80,7 @@ func (k *worker) Receive(c actor.Context) {
 
 func (k *worker) lookUp(handle *lock.Request) *request {
 	if k.requests[handle] == nil {
-		k.world.fail(ownership, "%s's worker got a message about a request that it did not make", k.process.name)
+		k.world.fail(ownership, "%s's worker got a message about a request that it did not make", k.process.Name)
 	}
 	return k.requests[handle]
 }
@@ -140,7 +140,7 @@ const actorsOwnBug = "the actor has a bug"
 // disturb picks a job that an actor may not survive.
 func (w *world) disturb(choose chooser, whom string) job {
 	quit, crash := choose.oneIn(2, "quit"), choose.oneIn(2, "panic")
-	w.tell("%s is sent a job (stops itself: %v, panics: %v)", whom, quit, crash)
+	w.Tell("%s is sent a job (stops itself: %v, panics: %v)", whom, quit, crash)
 	return func(c actor.Context) {
 		if quit {
 			c.Stop(c.Self())
@@ -154,10 +154,10 @@ func (w *world) disturb(choose chooser, whom string) job {
 func (w *world) disturbWorker(choose chooser) {
 	withOne(choose, w.contenders, func(p *process) bool { return running(p) && p.worker != nil }, func(p *process) {
 		if choose.oneIn(4, "stop") {
-			w.tell("%s's worker is stopped", p.name)
+			w.Tell("%s's worker is stopped", p.Name)
 			stopWorker(p)
 		} else {
-			p.worker.send(w.disturb(choose, p.name+"'s worker"))
+			p.worker.send(w.disturb(choose, p.Name+"'s worker"))
 		}
 	})
 }
@@ -176,7 +176,7 @@ func (w *world) startSingleton(choose chooser) {
 	}
 	withOne(choose, w.locks, suitable, func(name string) {
 		withOne(choose, w.contenders, running, func(p *process) {
-			w.tell("%s starts a singleton", p.name)
+			w.Tell("%s starts a singleton", p.Name)
 			t := terms{process: p, names: []string{name}}
 			if choose.oneIn(3, "blocking") {
 				w.block(w.newRequest(t, "RunSingleton"), func(ctx context.Context, m *manager, work work) error {
@@ -228,13 +228,13 @@ func (w *world) receiveAsInstance(r *request, c actor.Context) {
 		}
 	case job:
 		// On a real clock the lease could end between the gate and this line.
-		if err := lease.Err(); err != nil && w.fake != nil {
+		if err := lease.Err(); err != nil && w.Fake != nil {
 			w.fail(ownership, "%v's instance works without its lease: %v", r, err)
 		}
 		message(c)
 	case *actor.Stopped:
 		if r.hold != nil {
-			w.note("%v's instance has stopped", r)
+			w.Note("%v's instance has stopped", r)
 			w.checkNotReleased(r.hold)
 		}
 		r.hold = nil

@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"context"
@@ -59,7 +59,7 @@ type request struct {
 	keeper  *actor.PID // of a Singleton
 }
 
-func (r *request) String() string { return fmt.Sprintf("%s%d", r.process.name, r.number) }
+func (r *request) String() string { return fmt.Sprintf("%s%d", r.process.Name, r.number) }
 
 func (t terms) options() []lock.RequestOption {
 	options := []lock.RequestOption{lock.WithData([]byte(t.data))}
@@ -82,11 +82,11 @@ func (w *world) newRequest(t terms, style string) *request {
 	if t.try || t.timeout > 0 {
 		limit = fmt.Sprintf(", waiting %v", t.timeout)
 	}
-	w.note("%v is %s of %v, %v, data %q%s", r, style, t.names, t.mode, t.data, limit)
+	w.Note("%v is %s of %v, %v, data %q%s", r, style, t.names, t.mode, t.data, limit)
 	return r
 }
 
-func running(p *process) bool { return !p.paused }
+func running(p *process) bool { return !p.Paused() }
 
 // withOne calls f with one of the items that qualify, if there is any.
 func withOne[T any](choose chooser, items []T, qualifies func(T) bool, f func(T)) {
@@ -126,7 +126,7 @@ func (w *world) askFor(t terms, choose chooser) {
 	if t.timeout = 0; !t.try && choose.oneIn(5, "timeout") {
 		t.timeout = pick(choose, "limit", 5*time.Millisecond, 100*time.Millisecond, 3*time.Second)
 	}
-	w.tell("%s asks", t.process.name)
+	w.Tell("%s asks", t.process.Name)
 	pick(choose, "style", w.acquire, w.do, w.request, w.requestFunc)(t, choose)
 }
 
@@ -224,14 +224,14 @@ func (w *world) releaseOne(choose chooser) {
 }
 
 func (w *world) release(r *request) {
-	w.tell("%v lets go", r)
+	w.Tell("%v lets go", r)
 	r.release()
 }
 
 // cancelOne also picks blocking calls that hold, whose context must have no say in that.
 func (w *world) cancelOne(choose chooser) {
 	withOne(choose, w.requests, func(r *request) bool { return !r.over && !r.cancelled && running(r.process) }, func(r *request) {
-		w.tell("%v is cancelled", r)
+		w.Tell("%v is cancelled", r)
 		r.cancelled = true
 		r.cancel()
 	})
@@ -241,7 +241,7 @@ func (w *world) cancelOne(choose chooser) {
 func (w *world) replaceManager(choose chooser) {
 	withOne(choose, w.contenders, running, func(p *process) {
 		patience := pick(choose, "patience", time.Hour, 0, 50*time.Millisecond)
-		w.tell("%s closes its manager, waiting up to %v, and makes another", p.name, patience)
+		w.Tell("%s closes its manager, waiting up to %v, and makes another", p.Name, patience)
 		w.closeManager(p.manager, patience)
 		w.startManager(p)
 	})

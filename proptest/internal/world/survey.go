@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"slices"
@@ -39,7 +39,7 @@ func (w *world) stillHolding(holds []*hold, name string) []*hold {
 }
 
 func (w *world) nameLocks(prefix string, inActor bool) {
-	w.tell("the operator names the locks under %q", prefix)
+	w.Tell("the operator names the locks under %q", prefix)
 	m, earlier := w.operator.manager, slices.Clone(w.holds)
 	named := func(names []string, err error) {
 		w.surveyed(err, func() { w.checkNames(prefix, earlier, names) })
@@ -68,7 +68,7 @@ func (w *world) checkNames(prefix string, earlier []*hold, names []string) {
 }
 
 func (w *world) askWhoLeads(name string) {
-	w.tell("the operator asks who leads %s", name)
+	w.Tell("the operator asks who leads %s", name)
 	m, earlier := w.operator.manager, slices.Clone(w.holds)
 	w.spawn(func() {
 		leader, err := m.Leader(w.ctx, name)

@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"slices"
@@ -18,8 +18,8 @@ func (w *world) finish() {
 	}
 	w.locked(w.checkHistory)
 	w.tearDown()
-	if w.fake != nil && w.fake.Counts() != (memfake.Counts{}) {
-		w.fail(goodGuest, "after Close the store has %+v", w.fake.Counts())
+	if w.Fake != nil && w.Fake.Counts() != (memfake.Counts{}) {
+		w.fail(goodGuest, "after Close the store has %+v", w.Fake.Counts())
 	}
 }
 
@@ -44,7 +44,7 @@ func (w *world) await(holds func() bool) bool {
 		w.locked(func() { ok = holds() })
 		return ok
 	}
-	if w.fake == nil {
+	if w.Fake == nil {
 		return testenv.Eventually(check)
 	}
 	w.rest()
@@ -73,7 +73,7 @@ func (w *world) serveAll() bool {
 			return moved
 		}
 		w.locked(func() {
-			if w.fake != nil {
+			if w.Fake != nil {
 				w.checkAtRest()
 			}
 			if holder.holding() {
@@ -129,17 +129,17 @@ func (w *world) checkIdle() {
 	if !w.await(func() bool { return w.following == nil && !w.inspecting }) {
 		w.fail(progress, "an observer never returns")
 	}
-	if w.fake == nil && !testenv.Eventually(empty) || w.fake != nil && !empty() {
+	if w.Fake == nil && !testenv.Eventually(empty) || w.Fake != nil && !empty() {
 		w.fail(noOrphans, "tickets are left in %q (%v)", names, err)
 		return
 	}
-	if w.fake == nil {
+	if w.Fake == nil {
 		return // the rest needs a world that is known to be at rest
 	}
-	if left := w.fake.Counts(); left.Tickets+left.Watches > 0 || w.scheduler.lockActors() > 0 {
-		w.fail(goodGuest, "with no lock in use, there are %d lock actors and the store has %+v", w.scheduler.lockActors(), left)
+	if left := w.Fake.Counts(); left.Tickets+left.Watches > 0 {
+		w.fail(goodGuest, "with no lock in use, the store has %+v", left)
 	}
-	w.tell("a tries every lock")
+	w.Tell("a tries every lock")
 	w.call(func() {
 		for _, name := range w.locks {
 			lease, err := w.contenders[0].manager.TryAcquire(w.ctx, name)
@@ -176,7 +176,7 @@ func (w *world) tearDown() {
 	// One at a time, so that the story of the end is as repeatable as the rest.
 	for _, m := range w.managers {
 		w.locked(func() {
-			w.tell("%s shuts down", m.process.name)
+			w.Tell("%s shuts down", m.process.Name)
 			w.closeManager(m, 0)
 		})
 		w.settle()

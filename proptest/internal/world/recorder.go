@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"bytes"
@@ -9,11 +9,12 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/chaos"
 )
 
 // A recorder stands between the managers and any backend, and learns the tickets and their order from the calls.
 type recorder struct {
-	*journal
+	*Journal
 
 	mu      sync.Mutex
 	calls   int // doubles as a logical clock
@@ -40,17 +41,12 @@ type ticket struct {
 	positions []int64
 }
 
-func newRecorder(j *journal) *recorder {
-	return &recorder{journal: j, byID: map[uuid.UUID]*ticket{}, byKey: map[string]*ticket{}}
+func newRecorder(j *Journal) *recorder {
+	return &recorder{Journal: j, byID: map[uuid.UUID]*ticket{}, byKey: map[string]*ticket{}}
 }
 
-// opener makes a Backend of a function.
-type opener func(changed func()) backend.Session
-
-func (open opener) Open(changed func()) backend.Session { return open(changed) }
-
 func (r *recorder) wrap(b backend.Backend, m *manager) backend.Backend {
-	return opener(func(changed func()) backend.Session {
+	return chaos.Opener(func(changed func()) backend.Session {
 		s := &recordedSession{Session: b.Open(changed), recorder: r, manager: m, mayWatch: map[string]bool{}}
 		r.guarded(func() { m.sessions = append(m.sessions, s) })
 		return s
@@ -103,7 +99,7 @@ type recordedSession struct {
 }
 
 func (s *recordedSession) contends() bool {
-	name := s.manager.process.name
+	name := s.manager.process.Name
 	return name != operatorName && name != followerName
 }
 
@@ -161,7 +157,7 @@ func (s *recordedSession) Delete(key string, done func(error)) {
 		if t := s.byKey[key]; !s.contends() {
 			t.broken = true
 		} else if t == nil || t.session != s {
-			s.fail(exclusion, "%s deletes %s, which is not its session's", s.manager.process.name, key)
+			s.fail(exclusion, "%s deletes %s, which is not its session's", s.manager.process.Name, key)
 		} else {
 			t.givenUp = true
 		}
@@ -173,7 +169,7 @@ func (s *recordedSession) Watch(key string, done func(error)) func() {
 	s.guarded(func() {
 		s.calls++
 		if s.contends() && !s.mayWatch[key] {
-			s.fail(oneWakeUp, "%s watches %s, which no listing showed directly in its way", s.manager.process.name, key)
+			s.fail(oneWakeUp, "%s watches %s, which no listing showed directly in its way", s.manager.process.Name, key)
 		}
 	})
 	return s.Session.Watch(key, done)
@@ -181,7 +177,7 @@ func (s *recordedSession) Watch(key string, done func(error)) func() {
 
 func (s *recordedSession) WatchQueue(lock string, position int64, done func(error)) func() {
 	if s.contends() {
-		s.fail(oneWakeUp, "%s watches the list of %s", s.manager.process.name, lock)
+		s.fail(oneWakeUp, "%s watches the list of %s", s.manager.process.Name, lock)
 	}
 	return s.Session.WatchQueue(lock, position, done)
 }

@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"slices"
@@ -29,7 +29,7 @@ func (w *world) checkHistory() {
 			}
 		}
 	}
-	if w.fake != nil {
+	if w.Fake != nil {
 		w.checkWakeUps()
 	}
 }

@@ -1,4 +1,4 @@
-package proptest
+package world
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/pkg/errors"
 
+	"github.com/actorlock/actorlock/internal/chaos"
 	"github.com/actorlock/actorlock/lock"
 )
 
@@ -23,7 +24,7 @@ func (w *world) inspectThen(choose chooser, victim int) {
 		return
 	}
 	name, inActor := pick(choose, "lock", w.locks...), choose.oneIn(2, "in an actor")
-	w.tell("the operator inspects %s", name)
+	w.Tell("the operator inspects %s", name)
 	w.inspecting = true
 	m, earlier := w.operator.manager, slices.Clone(w.holds)
 	// inspected returns the ticket to break.
@@ -63,7 +64,7 @@ func (w *world) inspectThen(choose chooser, victim int) {
 }
 
 func (w *world) checkObserverError(err error) {
-	if !errors.Is(err, errDenied) && w.ctx.Err() == nil {
+	if !errors.Is(err, chaos.ErrDenied) && w.ctx.Err() == nil {
 		w.fail(inspection, "an observer did not ride out a fault: %v", err)
 	}
 }
@@ -107,13 +108,13 @@ func (w *world) follow(choose chooser) {
 
 func (w *world) stopFollowing() {
 	if w.following != nil {
-		w.tell("the follower stops")
+		w.Tell("the follower stops")
 		w.following.stop()
 	}
 }
 
 func (w *world) startFollowing(name string, inActor bool) {
-	w.tell("the follower follows %s", name)
+	w.Tell("the follower follows %s", name)
 	f, p := &following{name: name}, w.follower
 	w.following = f
 	heard := func(leader *lock.Ticket, err error) {
@@ -164,7 +165,7 @@ func (w *world) checkFollower() {
 		return
 	}
 	var want, got [2]string
-	if queue := w.fake.Tickets(f.name); len(queue) > 0 {
+	if queue := w.Fake.Tickets(f.name); len(queue) > 0 {
 		w.reach("a follower knows the leader")
 		want = [2]string{queue[0].Key, w.recorder.withID(queue[0].ID).data}
 	}

@@ -1,22 +1,24 @@
-package proptest
+// Package world is one generated workload and one set of checks, for the workloads and the simulator to run.
+package world
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing/synctest"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/chaos"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/memfake"
 )
 
-const sessionTimeout = 10 * time.Second
+// SessionTimeout is that of every manager.
+const SessionTimeout = 10 * time.Second
 
 // Two processes only observe, so that every watch of the others is a contender's.
 const (
@@ -40,11 +42,9 @@ var (
 
 // A setting is where a world runs.
 type setting struct {
-	// connect returns a process's way to the store.
-	connect func(*process) backend.Backend
-	systems systems
-	// fake is nil on a real server. With it, the world is in a synctest bubble.
-	fake *memfake.Fake
+	// server returns a way to a real store. Without it, the world is on the fake, in a synctest bubble.
+	server  func() backend.Backend
+	systems Systems
 	// scheduler is nil outside the simulator.
 	scheduler *scheduler
 	// bug, if set, stands between each manager and its backend.
@@ -54,7 +54,8 @@ type setting struct {
 // A world is a few processes that share a few locks, and the record of what they asked for and got.
 type world struct {
 	setting
-	*journal
+	*chaos.World
+	*Journal
 	recorder *recorder
 	window   time.Duration
 	locks    []string
@@ -79,52 +80,52 @@ type world struct {
 
 // A process has one manager at a time, and one worker actor.
 type process struct {
-	name    string
+	*chaos.Process
 	root    *actor.RootContext
 	manager *manager
 	worker  *worker
 
-	partitioned bool
-	paused      bool
-	silentSince time.Time
+	// panicsNext makes the next call of one of its lock actors panic.
+	panicsNext atomic.Bool
 }
 
 type manager struct {
 	*lock.Manager
 	process *process
 	closed  bool
+	// inLockActor says that the step under way is a message to one of its lock actors.
+	inLockActor atomic.Bool
 	// harmed says that it has met a fault which may cost it a session. It is guarded by the recorder's mutex.
 	harmed   bool
 	sessions []backend.Session
 }
 
-// systems keeps an actor system for each process from one case to the next: making one costs more than a case.
-type systems map[string]*actor.ActorSystem
+// Systems keeps an actor system for each process from one case to the next: making one costs more than a case.
+type Systems map[string]*actor.ActorSystem
 
-func (s systems) of(name string) *actor.ActorSystem {
+func (s Systems) of(name string) *actor.ActorSystem {
 	if s[name] == nil {
-		s[name] = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
-			return slog.New(slog.DiscardHandler)
-		}))
+		s[name] = chaos.NewActorSystem()
 	}
 	return s[name]
 }
 
-func newJournal() *journal { return &journal{began: time.Now(), reached: tally{}} }
-
-func newFake() *memfake.Fake {
-	return memfake.New(memfake.WithSessionTimeout(sessionTimeout), memfake.WithTraceLimit(1<<30))
-}
-
-func newWorld(s setting, j *journal, choose chooser) *world {
-	w := &world{setting: s, journal: j, recorder: newRecorder(j), usage: map[string][]backend.Mode{}}
+func newWorld(s setting, j *Journal, choose chooser) *world {
+	w := &world{setting: s, Journal: j, recorder: newRecorder(j), usage: map[string][]backend.Mode{}}
+	w.World = &chaos.World{Story: j.Story}
+	if s.server == nil {
+		w.Fake = memfake.New(memfake.WithSessionTimeout(SessionTimeout), memfake.WithTraceLimit(1<<30))
+	}
+	if s.scheduler != nil {
+		s.scheduler.adopt(w)
+	}
 	w.window = pick(choose, "window", 10*time.Millisecond, 0, time.Second)
 	w.locks = []string{"x", "x/y", "z"}[:1+choose("locks", 3)]
 	for _, name := range w.locks {
 		w.usage[name] = pick(choose, "usage", usages...)
 	}
 	names := []string{"a", "b", "c", "d"}[:2+choose("processes", 3)]
-	w.tell("processes %v, fairness window %v, locks %v", names, w.window, w.usage)
+	w.Tell("processes %v, fairness window %v, locks %v", names, w.window, w.usage)
 
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	for _, name := range names {
@@ -135,10 +136,7 @@ func newWorld(s setting, j *journal, choose chooser) *world {
 }
 
 func (w *world) newProcess(name string) *process {
-	p := &process{name: name, root: actor.NewRootContext(w.systems.of(name), nil)}
-	if w.scheduler != nil {
-		w.scheduler.adoptLockActors(p)
-	}
+	p := &process{Process: w.NewProcess(name, name), root: actor.NewRootContext(w.systems.of(name), nil)}
 	w.startManager(p)
 	return p
 }
@@ -146,14 +144,25 @@ func (w *world) newProcess(name string) *process {
 func (w *world) startManager(p *process) {
 	m := &manager{process: p}
 	p.manager, w.managers = m, append(w.managers, m)
-	b := w.recorder.wrap(w.connect(p), m)
+	b := w.recorder.wrap(w.connect(m), m)
 	if w.bug != nil {
 		b = w.bug(b)
 	}
 	var err error
-	if m.Manager, err = lock.New(b, lock.WithActorSystem(p.root.ActorSystem()), lock.WithFairnessWindow(w.window)); err != nil {
+	if m.Manager, err = lock.New(b, lock.WithFairnessWindow(w.window)); err != nil {
 		panic(err)
 	}
+}
+
+// connect returns a manager's way to the store.
+func (w *world) connect(m *manager) backend.Backend {
+	switch {
+	case w.server != nil:
+		return w.server()
+	case w.scheduler != nil:
+		return w.scheduler.connect(m)
+	}
+	return m.process.Client
 }
 
 func (w *world) processes() []*process {
@@ -165,7 +174,7 @@ func (w *world) props(p *process, name string, props *actor.Props) *actor.Props 
 	if w.scheduler == nil {
 		return props
 	}
-	return props.Configure(w.scheduler.mailboxFor(p, fmt.Sprintf("%s's %s", p.name, name), false))
+	return props.Configure(p.Mailbox(name))
 }
 
 // locked runs f with the world's mutex held.
@@ -194,7 +203,7 @@ type action struct {
 func (w *world) act(a action, choose chooser) {
 	w.locked(func() { a.run(w, choose) })
 	w.settle()
-	if w.fake != nil {
+	if w.Fake != nil {
 		w.locked(w.checkPromptness)
 	}
 }
@@ -202,7 +211,7 @@ func (w *world) act(a action, choose chooser) {
 // settle lets what the last step woke run as far as it can. On a real server it only gives that a head start,
 // and no check depends on how far it gets.
 func (w *world) settle() {
-	if w.fake == nil {
+	if w.Fake == nil {
 		time.Sleep(time.Millisecond)
 		return
 	}
@@ -214,12 +223,13 @@ func (w *world) settle() {
 // wait lets time pass.
 func (w *world) wait(choose chooser) {
 	spans := []time.Duration{time.Millisecond, 12 * time.Millisecond, 25 * time.Millisecond}
-	if w.fake != nil {
-		spans = append(spans, 150*time.Millisecond, 600*time.Millisecond, sessionTimeout/5, sessionTimeout*19/20, sessionTimeout*11/10)
+	if w.Fake != nil {
+		spans = append(spans, chaos.Spans(SessionTimeout)...)
 	}
 	// The moments that matter most to a silent process are just before and after the store expires its session.
-	for _, p := range filter(w.processes(), func(p *process) bool { return p.partitioned || p.paused }) {
-		if left := sessionTimeout - time.Since(p.silentSince); left > time.Millisecond {
+	for _, p := range w.processes() {
+		span, silent := p.Silence()
+		if left := SessionTimeout - span; silent && left > time.Millisecond {
 			spans = append(spans, left-time.Millisecond, left+time.Millisecond, left+time.Millisecond)
 		}
 	}
@@ -228,7 +238,7 @@ func (w *world) wait(choose chooser) {
 
 // pass sleeps within an action.
 func (w *world) pass(span time.Duration) {
-	w.tell("%v pass", span.Round(time.Millisecond))
+	w.Tell("%v pass", span.Round(time.Millisecond))
 	w.mu.Unlock()
 	defer w.mu.Lock()
 	time.Sleep(span)
