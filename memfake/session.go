@@ -160,6 +160,9 @@ func (s *session) end(cause error) {
 
 // purge is the second half: the store forgets the session.
 func (s *session) purge() {
+	for w := range s.watches.Values() {
+		w.detach() // a paused owner still has them
+	}
 	for _, t := range s.tickets.inOrder() {
 		s.fake.remove(t)
 	}

@@ -118,8 +118,8 @@ func (w *world) granted(r *request, lease *lock.Lease) {
 	}
 	if h.valid = lease.Deadline().After(time.Now()); !h.valid {
 		w.reach("a lease is lost before its user hears of it")
-		// In the simulator, nothing can come between a grant and the return of a blocking call.
-		if w.scheduler != nil && r.style == "Acquire" {
+		// In the simulator, nothing but a panic can come between a grant and the return of a blocking call.
+		if w.scheduler != nil && r.style == "Acquire" && !r.manager.panicked.Load() {
 			w.fail(lossSignal, "%v is granted past its deadline", h)
 		}
 	}

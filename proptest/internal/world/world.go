@@ -95,6 +95,7 @@ type manager struct {
 	closed  bool
 	// inLockActor says that the step under way is a message to one of its lock actors.
 	inLockActor atomic.Bool
+	panicked    atomic.Bool
 	// harmed says that it has met a fault which may cost it a session. It is guarded by the recorder's mutex.
 	harmed   bool
 	sessions []backend.Session

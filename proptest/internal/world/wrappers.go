@@ -113,6 +113,7 @@ func (s panicky) panicIfArmed() {
 		s.world.Note("a lock actor of %s panics", p.Name)
 		s.world.reach("a lock actor panics")
 		s.world.recorder.harm(s.manager)
+		s.manager.panicked.Store(true)
 		panic(injectedPanic)
 	}
 }
