@@ -1,23 +1,23 @@
 package machine
 
 import (
+	"errors"
 	"fmt"
 
-	"github.com/pkg/errors"
-
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/errs"
 )
 
 var (
 	// ErrBusy ends a request that would have had to wait for another.
 	ErrBusy = errors.New("held by another")
 	// ErrLost ends a lease that is no longer certain.
-	ErrLost = errors.New("lease lost")
+	ErrLost = errs.ErrLost
 	// ErrPermits ends a request whose number of permits is not that of the lock's holders.
 	ErrPermits = errors.New("callers disagree about the number of permits")
 	// ErrDeadline is the cause of a loss that the holder's own clock found.
-	ErrDeadline = errors.New("the session's deadline passed with no word from the backend")
-	// ErrNoAnswer ends a wait during which the backend said nothing.
+	ErrDeadline = errs.ErrDeadline
+	// ErrNoAnswer ends a wait that was for the backend, and not for another request.
 	ErrNoAnswer = fmt.Errorf("%w: no answer", backend.ErrUnavailable)
 
 	errBroken = errors.New("its ticket was deleted from outside")

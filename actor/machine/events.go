@@ -1,6 +1,10 @@
 package machine
 
-import "github.com/actorlock/actorlock/backend"
+import (
+	"time"
+
+	"github.com/actorlock/actorlock/backend"
+)
 
 // An Event is something that happened to a lock.
 type Event interface{ applyTo(*Machine) }
@@ -12,14 +16,36 @@ type Acquire struct {
 	Data    string
 	// Try gives up as soon as the request would have to wait for another.
 	Try bool
+	// Report asks for Blocked if the backend's first reply does not grant the request.
+	Report bool
+	// Linger keeps the ticket for this long after the release, unless somebody wants it. Permits never linger.
+	Linger time.Duration
 }
 
 // Withdraw ends a request's wait. It does nothing to a request that was granted.
-// The Finish carries ErrBusy, or backend.ErrUnavailable if the backend has not answered during the wait.
+// The Finish carries ErrBusy if another request was in the way and the backend answers, and otherwise ErrNoAnswer.
 type Withdraw struct{ Request RequestID }
 
 // Release ends a granted request.
-type Release struct{ Request RequestID }
+type Release struct {
+	Request RequestID
+	// Sealed says that writes guarded by the ticket's key may still be on their way.
+	// No conflicting lease is granted until the ticket is gone.
+	Sealed bool
+}
+
+// Raise asks that every later conflicting grant exceed Token, which another lock has granted.
+// It is answered by Raised, unless the lease ends first.
+type Raise struct {
+	Request RequestID
+	Token   int64
+}
+
+// AskWanted asks for one Wanted, when another request waits for this granted one.
+type AskWanted struct{ Request RequestID }
+
+// StopLingering lets a lingering ticket go, and no later one lingers.
+type StopLingering struct{}
 
 // Listed is the reply to a Create or a List.
 type Listed struct {
@@ -28,22 +54,29 @@ type Listed struct {
 	Err   error
 }
 
+// Verified is the reply to a Verify.
+type Verified struct {
+	Call Call
+	Err  error
+}
+
 // Deleted is the reply to a Delete.
 type Deleted struct {
 	Call Call
 	Err  error
 }
 
-// Woken is the reply to a Watch.
+// Woken is the reply to a Watch or a WatchQueue.
 type Woken struct {
 	Call Call
 	Err  error
 }
 
-// Elapsed says only that time has passed.
+// Elapsed says only that time has passed. See [Machine.Reminder].
 type Elapsed struct{}
 
-// Interrupted says that the backend does not answer. Tries fail with Err; all else carries on.
+// Interrupted says that the backend does not answer. Tries fail with Err, and a lingering ticket goes.
+// All else carries on.
 type Interrupted struct{ Err error }
 
 // SessionEnded says that no ticket counts any more. Leases are lost. Waiters queue again, in order and

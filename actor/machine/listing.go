@@ -1,10 +1,11 @@
 package machine
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/google/uuid"
-	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
 )
@@ -15,9 +16,11 @@ type listing struct {
 	call Call
 	// current says that it cannot have come from a server that lags.
 	current bool
-	// places gives the index of each of the machine's own tickets, and wanted those that it had not given up.
+	// whole says that it leaves out no ticket, as the reply to a Create may.
+	whole bool
+	// places gives the index of each of the machine's own tickets, and live those that it had not given up.
 	places map[uuid.UUID]int
-	wanted map[uuid.UUID]*ticket
+	live   map[uuid.UUID]*ticket
 }
 
 // covers reports whether the listing began late enough to speak of t.
@@ -25,27 +28,27 @@ func (l listing) covers(t *ticket) bool { return t.known != 0 && t.known <= l.ca
 
 // listIfNeeded is step 2 of the recipe.
 func (m *Machine) listIfNeeded() {
-	if m.listing.Call != 0 {
-		return
-	}
-	if rigor, needed := m.nextListing(); needed || m.unsettled() {
+	if len(m.waiting) == 0 && len(m.raises) == 0 && !m.unsettled() && !m.looksOut() {
+		m.cancel(&m.listing.Call)
+		m.inquiry = nil
+	} else if rigor, needed := m.nextListing(); needed && m.listing.Call == 0 {
 		m.listing = List{m.tick(), rigor}
 		m.emit(m.listing)
 	}
 }
 
-// nextListing says what the waiting tickets need.
 func (m *Machine) nextListing() (rigor backend.Rigor, needed bool) {
+	waits := len(m.waiting) > 0
 	switch {
-	case len(m.waiting) == 0:
-		return backend.Plain, false
+	case len(m.raises) > 0:
+		return backend.Current, true
+	case m.inquiry != nil:
+		return backend.Plain, m.unsettled()
 	// A try is never refused on old news, so it needs a listing even if the verdict stands.
-	case m.front == unverified, m.tries.Len() > 0 && m.front != behindGivenUp:
-		return backend.Inspection, true
-	case m.front == overtaking:
+	case m.front == overtaking, waits && m.tries.Len() > 0 && m.front != behindGivenUp:
 		return backend.Current, true
 	}
-	return backend.Plain, m.front == unjudged
+	return backend.Plain, m.unsettled() || waits && m.front == unjudged || m.looksOut() && m.queueWatch == 0
 }
 
 // unsettled reports whether a Create has ended with its outcome unknown.
@@ -55,13 +58,9 @@ func (e Listed) applyTo(m *Machine) {
 	switch {
 	case m.creating != nil && e.Call == m.creating.call:
 		m.created(m.creating, e)
+		m.report()
 	case e.Call == m.listing.Call:
 		m.listed(e)
-	default:
-		return
-	}
-	if backend.Transient(e.Err) {
-		Interrupted{e.Err}.applyTo(m)
 	}
 }
 
@@ -70,14 +69,18 @@ func (m *Machine) created(t *ticket, e Listed) {
 	switch {
 	case e.Err == nil:
 		t.known = e.Call
-		m.absorb(e, true)
-		if t.known != 0 {
-			t.known = m.tick() // a List that is in flight may have overtaken the Create
-		}
+		m.absorb(listing{Queue: e.Queue, call: e.Call, current: true})
+		t.known = m.tick() // a List that is in flight may have overtaken the Create
 	case errors.Is(e.Err, backend.ErrUnknown):
 		t.known = m.tick()
+		Interrupted{e.Err}.applyTo(m)
 	case backend.Transient(e.Err):
 		m.requeue([]*ticket{t}, e.Err)
+		if !t.cancelled {
+			Interrupted{e.Err}.applyTo(m)
+		}
+	case errors.Is(e.Err, backend.ErrSessionFull) && !t.unused():
+		m.sessionFull(t, e.Err)
 	default:
 		m.failTicket(t, e.Err)
 		m.detach(t)
@@ -89,22 +92,33 @@ func (m *Machine) listed(e Listed) {
 	m.listing = List{}
 	switch {
 	case e.Err == nil:
-		m.absorb(e, current)
-	case !backend.Transient(e.Err):
-		for _, t := range slices.Clone(m.waiting) {
-			m.failTicket(t, e.Err)
-		}
-		if m.unsettled() {
-			m.failTicket(m.creating, e.Err)
-			m.emit(EndSession{errors.WithMessage(e.Err, "a ticket cannot be found")})
-		}
+		m.absorb(listing{Queue: e.Queue, call: e.Call, current: current, whole: true})
+	case backend.Transient(e.Err):
+		Interrupted{e.Err}.applyTo(m)
+	default:
+		m.failAllThatList(e.Err)
 	}
 }
 
-// absorb brings the machine's tickets in line with a listing, and then judges those that wait.
-func (m *Machine) absorb(e Listed, current bool) {
+// failAllThatList ends all that depends on a listing, when none can be had.
+func (m *Machine) failAllThatList(cause error) {
+	for _, t := range slices.Clone(m.waiting) {
+		m.failTicket(t, cause)
+	}
+	for len(m.raises) > 0 {
+		m.failTicket(m.raises[0].request.ticket, cause)
+	}
+	m.assumeWanted()
+	if m.unsettled() {
+		m.failTicket(m.creating, cause)
+		m.emit(EndSession{fmt.Errorf("a ticket cannot be found: %w", cause)})
+	}
+}
+
+// absorb brings the machine's tickets in line with a listing, and then acts on it.
+func (m *Machine) absorb(l listing) {
 	m.lastAnswer = m.tick()
-	l := listing{Queue: e.Queue, call: e.Call, current: current, places: map[uuid.UUID]int{}, wanted: map[uuid.UUID]*ticket{}}
+	l.Tickets, l.places, l.live = m.withoutStrays(l), map[uuid.UUID]int{}, map[uuid.UUID]*ticket{}
 	for i, entry := range l.Tickets {
 		if m.ids.ours(entry.ID) {
 			l.places[entry.ID] = i
@@ -119,7 +133,7 @@ func (m *Machine) absorb(e Listed, current bool) {
 	var missing []*ticket
 	for _, t := range slices.Concat(m.held, m.waiting) {
 		if i, ok := l.places[t.id]; ok {
-			l.wanted[t.id], t.key = t, l.Tickets[i].Key
+			l.live[t.id], t.key, t.place = t, l.Tickets[i].Key, i
 		} else if l.covers(t) {
 			missing = append(missing, t)
 		}
@@ -128,5 +142,7 @@ func (m *Machine) absorb(e Listed, current bool) {
 	if fresh != nil && fresh.phase == waiting {
 		m.dropIfUnused(fresh)
 	}
+	m.confirmRaises(l)
 	m.judge(l)
+	m.lookOut(l)
 }

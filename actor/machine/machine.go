@@ -40,8 +40,11 @@ type Machine struct {
 	window time.Duration
 	ids    idSource
 
-	requests table.Map[RequestID, *request]
-	tries    table.Map[RequestID, *request] // the tries that still await their verdict
+	requests  table.Map[RequestID, *request]
+	tries     table.Map[RequestID, *request] // the tries that still await their verdict
+	reporting *request                       // is owed Blocked, unless its first reply grants it
+	raises    []raise                        // await a listing
+	curious   []*request                     // the holders that are owed Wanted
 
 	// A ticket passes through these in turn. From held back to unsent they are in the order of the queue.
 	unsent   list.List // of *ticket
@@ -49,10 +52,19 @@ type Machine struct {
 	waiting  []*ticket
 	held     []*ticket
 	deleting []*ticket
+	full     bool // the session has refused the first unsent ticket, and no ticket has moved since
 
-	front   verdict // on waiting[0]; the tickets behind it cannot be granted before it
-	watches []watch // on what blocks waiting[0]
-	listing List    // in flight, or zero
+	lingering   *ticket // held, with no request
+	lingerUntil time.Time
+	neverLinger bool
+
+	front      verdict  // on waiting[0]; the tickets behind it cannot be granted before it
+	watches    []probe  // on what blocks waiting[0]
+	queueWatch Call     // in flight, or 0
+	listing    List     // in flight, or zero
+	inquiry    *inquiry // in flight, or nil
+	gone       []probe  // entries that were called gone, and when, until a later listing lacks them
+	obstacle   obstacle
 
 	lastCall     Call
 	lastAnswer   Call      // when a listing last arrived, or 0 if an outage has come since
@@ -74,27 +86,48 @@ func New(owner uint64, window time.Duration) *Machine {
 func (m *Machine) Step(clock Clock, event Event) []Effect {
 	clear(m.effects)
 	m.clock, m.effects = clock, m.effects[:0]
+	m.noteObstacle()
 	event.applyTo(m)
+	m.letGoIfNeeded()
+	m.tendWanted()
 	m.listIfNeeded()
 	m.createIfNeeded()
 	return m.effects
 }
 
+// Reminder returns how long after the last Step the machine wants Elapsed, or 0 if it does not.
+func (m *Machine) Reminder() time.Duration {
+	if m.lingering != nil {
+		return m.lingerUntil.Sub(m.clock.Now)
+	}
+	return m.gathering()
+}
+
+func (Elapsed) applyTo(*Machine) {}
+
 // Successor returns an idle Machine to replace one whose state cannot be trusted. It drops the replies
 // to the old one's calls, and takes the old one's tickets for another's.
 func (m *Machine) Successor() *Machine {
 	next := New(m.ids.owner, m.window)
-	next.ids, next.lastCall = m.ids, m.lastCall
+	next.ids, next.lastCall, next.neverLinger = m.ids, m.lastCall, m.neverLinger
 	next.ids.disownAll()
 	return next
 }
 
 // Idle reports whether the machine has no request and no ticket, and can be dropped.
 func (m *Machine) Idle() bool {
-	return m.requests.Len() == 0 && m.creating == nil && len(m.deleting) == 0
+	return m.requests.Len() == 0 && m.creating == nil && m.lingering == nil && len(m.deleting) == 0
 }
 
 func (m *Machine) emit(effect Effect) { m.effects = append(m.effects, effect) }
+
+// cancel calls off and forgets a call, if it is in flight.
+func (m *Machine) cancel(call *Call) {
+	if *call != 0 {
+		m.emit(Cancel{*call})
+		*call = 0
+	}
+}
 
 func (m *Machine) tick() Call {
 	m.lastCall++

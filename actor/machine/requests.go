@@ -2,16 +2,19 @@ package machine
 
 import (
 	"slices"
+	"time"
 
 	"github.com/actorlock/actorlock/backend"
 )
 
 type request struct {
-	id      RequestID
-	ticket  *ticket
-	arrived Call
-	stage   stage
-	refusal error // why a request that is leaving was not granted; nil after a release
+	id          RequestID
+	ticket      *ticket
+	arrived     Call
+	linger      time.Duration
+	stage       stage
+	askedWanted bool
+	refusal     error // why a request that is leaving was not granted; nil after a release
 }
 
 type stage uint8
@@ -20,23 +23,39 @@ const (
 	asking  stage = iota
 	holding       // granted
 	leaving       // over, but its answer waits for its ticket's deletion
+	finished
 )
 
 func (e Acquire) applyTo(m *Machine) {
 	if e.Try && m.heldAgainst(e.Mode) {
-		m.emit(Finish{e.Request, ErrBusy})
+		m.emit(Finish{e.Request, m.busy(nil, false)})
 		return
 	}
+	first := m.newest() == nil
 	t := m.ticketFor(e.Mode, e.Data)
-	r := &request{id: e.Request, ticket: t, arrived: m.tick()}
+	r := &request{id: e.Request, ticket: t, arrived: m.tick(), linger: e.Linger}
 	t.askers = append(t.askers, r)
 	m.requests.Put(r.id, r)
 	if e.Try {
 		m.tries.Put(r.id, r)
+		m.full = false // the backend's next refusal settles the try
 	}
 	if t.phase == held {
-		m.serve(t)
+		m.handOn(t)
 	}
+	if e.Report && first {
+		m.reporting = r
+	} else if e.Report && r.stage == asking {
+		m.emit(Blocked{r.id})
+	}
+}
+
+// report says so if the request that awaited its first reply is still asking.
+func (m *Machine) report() {
+	if r := m.reporting; r != nil && r.stage == asking {
+		m.emit(Blocked{r.id})
+	}
+	m.reporting = nil
 }
 
 func (e Withdraw) applyTo(m *Machine) {
@@ -44,32 +63,36 @@ func (e Withdraw) applyTo(m *Machine) {
 	switch {
 	case r == nil:
 	case r.stage == asking:
-		cause := ErrBusy
-		callInFlight := m.creating != nil || m.listing.Call != 0
-		if callInFlight && m.lastAnswer < r.arrived && !m.heldAgainst(r.ticket.mode) {
-			cause = ErrNoAnswer
-		}
-		m.dismiss(r, cause)
+		m.dismiss(r, m.whyNotGranted(r))
 	case r.refusal != nil:
 		m.answerLeaver(r.ticket, nil)
 	}
 }
 
 func (e Release) applyTo(m *Machine) {
-	r := m.requests.Get(e.Request)
-	if r == nil || r.stage != holding {
+	r := m.holder(e.Request)
+	if r == nil {
 		return
 	}
 	t := r.ticket
 	t.holders = without(t.holders, r)
+	if e.Sealed {
+		m.seal(t)
+	}
+	if t.unused() && t == m.kept() {
+		m.linger(t)
+		m.finish(r, nil)
+		return
+	}
 	m.leave(r, nil)
 	if t.phase == held {
-		m.serve(t)
+		m.handOn(t)
 	}
 }
 
 func (e Interrupted) applyTo(m *Machine) {
 	m.lastAnswer = 0
+	m.yield()
 	for _, r := range m.pendingTries() {
 		m.dismiss(r, Unavailable(e.Err))
 	}
@@ -78,55 +101,39 @@ func (e Interrupted) applyTo(m *Machine) {
 			m.answerLeaver(t, nil)
 		}
 	}
+	m.report()
+}
+
+// holder returns the request with this ID if it holds the lock, and otherwise nil.
+func (m *Machine) holder(id RequestID) *request {
+	if r := m.requests.Get(id); r != nil && r.stage == holding {
+		return r
+	}
+	return nil
+}
+
+// handOn serves a ticket that an earlier listing granted. Only its watch can tell that it is still there.
+func (m *Machine) handOn(t *ticket) {
+	if t.canServe() {
+		m.watchNow(t)
+		m.serve(t)
+	}
 }
 
 // serve grants a held ticket to its next request, or to all of them if they are readers.
 func (m *Machine) serve(t *ticket) {
-	for len(t.askers) > 0 && (t.mode.Shared || len(t.holders) == 0) {
+	for t.canServe() {
 		if !m.clock.Now.Before(m.clock.Deadline) {
 			m.emit(EndSession{ErrDeadline})
 			return
 		}
 		r := t.askers[0]
 		t.askers[0], t.askers = nil, t.askers[1:]
-		t.holders = append(t.holders, r)
-		r.stage = holding
-		m.tries.Delete(r.id)
+		t.holders, t.linger = append(t.holders, r), r.linger
+		m.advance(r, holding)
 		m.emit(Grant{r.id, t.position*backend.TokensPerPosition + int64(t.turn), t.key})
 		t.turn++
 	}
-}
-
-// heldAgainst reports whether a local lease rules out one in this mode. Permits are left to the listing.
-func (m *Machine) heldAgainst(mode backend.Mode) bool {
-	if len(m.held) == 0 || len(m.held[0].holders) == 0 {
-		return false
-	}
-	holder := m.held[0].mode
-	return holder.Permits == 0 && mode.Permits == 0 && (!holder.Shared || !mode.Shared)
-}
-
-// pendingTries returns the tries in a fixed order, as effects must not depend on a map's.
-func (m *Machine) pendingTries() []*request {
-	var tries []*request
-	for _, id := range slices.Sorted(m.tries.Keys()) {
-		tries = append(tries, m.tries.Get(id))
-	}
-	return tries
-}
-
-// dismiss fails a request that is asking, at once.
-func (m *Machine) dismiss(r *request, cause error) {
-	r.ticket.askers = without(r.ticket.askers, r)
-	m.finish(r, cause)
-	m.dropIfUnused(r.ticket)
-}
-
-// refuse fails a request that is asking, once its ticket is out of the way. A caller that was told
-// "busy" any sooner could make somebody's next try fail on a ticket that nobody wants.
-func (m *Machine) refuse(r *request, cause error) {
-	r.ticket.askers = without(r.ticket.askers, r)
-	m.leave(r, cause)
 }
 
 // leave ends a request that has been taken off its ticket. The last one waits for the ticket's deletion.
@@ -137,8 +144,8 @@ func (m *Machine) leave(r *request, refusal error) {
 		m.finish(r, refusal)
 		return
 	}
-	m.tries.Delete(r.id)
-	r.stage, r.refusal, t.leaver = leaving, refusal, r
+	m.advance(r, leaving)
+	r.refusal, t.leaver = refusal, r
 }
 
 // answerLeaver finishes the request that waits for a ticket's deletion. loss is the answer to a release.
@@ -155,30 +162,37 @@ func (m *Machine) answerLeaver(t *ticket, loss error) {
 	}
 }
 
+// loseHolders ends a ticket's leases. Their work may still be running, so the ticket counts as sealed.
 func (m *Machine) loseHolders(t *ticket, cause error) {
 	for _, r := range t.holders {
+		t.sealed = true
 		m.finish(r, Lost(cause))
 	}
 	t.holders = nil
 }
 
-// failTicket ends every request on a ticket, for a cause that a retry would meet again.
-func (m *Machine) failTicket(t *ticket, cause error) {
-	m.loseHolders(t, cause)
-	for _, r := range t.askers {
-		m.finish(r, cause)
-	}
-	t.askers = nil
-	m.dropIfUnused(t)
-}
-
 func (m *Machine) finish(r *request, err error) {
+	m.advance(r, finished)
 	m.requests.Delete(r.id)
-	m.tries.Delete(r.id)
 	m.emit(Finish{r.id, err})
 }
 
-func without[T comparable](items []T, item T) []T {
-	i := slices.Index(items, item)
-	return slices.Delete(items, i, i+1)
+// advance moves a request to a later stage, and drops what it had asked for in this one.
+func (m *Machine) advance(r *request, to stage) {
+	if r.stage == asking {
+		m.tries.Delete(r.id)
+	} else {
+		m.raises = slices.DeleteFunc(m.raises, func(other raise) bool { return other.request == r })
+		m.curious = without(m.curious, r)
+	}
+	r.stage = to
 }
+
+func without[T comparable](items []T, item T) []T {
+	if i := slices.Index(items, item); i >= 0 {
+		return slices.Delete(items, i, i+1)
+	}
+	return items
+}
+
+func last[T any](items []T) T { return items[len(items)-1] }

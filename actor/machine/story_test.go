@@ -169,7 +169,7 @@ func (s *story) describe(effect machine.Effect) string {
 	case machine.Watch:
 		s.calls["watch "+e.Key] = e.Call
 		return "watch " + when(e.Own, "own ") + e.Key
-	case machine.Unwatch:
+	case machine.Cancel:
 		for name, call := range s.calls {
 			if call == e.Call {
 				return "un" + name

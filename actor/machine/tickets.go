@@ -2,11 +2,12 @@ package machine
 
 import (
 	"container/list"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
 )
@@ -29,11 +30,26 @@ type ticket struct {
 	call Call
 	// known is when its Create reported. Only a listing begun later can say that the ticket is not there.
 	known Call
+	place int // in the last listing
 
-	position int64 // of the listing that granted it
-	turn     int   // the next lease's
-	// inDoubt says that a Delete may have worked, so that "gone" no longer means a loss.
-	inDoubt bool
+	position int64         // of the listing that granted it
+	turn     int           // the next lease's
+	linger   time.Duration // of the latest lease
+
+	cancelled bool // its Create was, so that "unavailable" does not mean an outage
+	watched   bool // its holder's Watch is not put off
+	yields    bool // somebody may be waiting, so it must not linger
+	sealed    bool // it serves nobody else, and nobody overtakes it
+	inDoubt   bool // a Delete may have worked, so that "gone" no longer means a loss
+}
+
+func (t *ticket) unused() bool { return len(t.askers)+len(t.holders) == 0 }
+
+func (t *ticket) canServe() bool { return len(t.askers) > 0 && (t.mode.Shared || len(t.holders) == 0) }
+
+// hasRoom reports whether one more request may share the ticket, which never leaves the tokens of its position.
+func (t *ticket) hasRoom() bool {
+	return t.mode.Permits == 0 && !t.sealed && t.turn+len(t.askers) < backend.TokensPerPosition
 }
 
 type phase uint8
@@ -50,9 +66,8 @@ const (
 // ticketFor returns the ticket that a new request joins. Only the newest will do, or local order would break.
 func (m *Machine) ticketFor(mode backend.Mode, data string) *ticket {
 	t := m.newest()
-	if t != nil && t.mode == mode && t.data == data && mode.Permits == 0 &&
-		t.turn+len(t.askers) < backend.TokensPerPosition &&
-		(t.phase == unsent || m.clock.Now.Sub(t.firstSent) < m.window) {
+	if t != nil && t.mode == mode && t.data == data && t.hasRoom() &&
+		(t.phase == unsent || m.clock.Now.Sub(t.firstSent) < m.window || t == m.kept()) {
 		return t
 	}
 	t = &ticket{mode: mode, data: data, phase: unsent}
@@ -67,16 +82,27 @@ func (m *Machine) newest() *ticket {
 	case m.creating != nil:
 		return m.creating
 	case len(m.waiting) > 0:
-		return m.waiting[len(m.waiting)-1]
+		return last(m.waiting)
 	case len(m.held) > 0:
-		return m.held[len(m.held)-1]
+		return last(m.held)
 	}
 	return nil
 }
 
+// nextInLine returns the oldest ticket that is yet to be granted, or nil.
+func (m *Machine) nextInLine() *ticket {
+	switch {
+	case len(m.waiting) > 0:
+		return m.waiting[0]
+	case m.creating == nil && m.unsent.Len() > 0:
+		return m.unsent.Front().Value.(*ticket)
+	}
+	return m.creating
+}
+
 // createIfNeeded is step 1 of the recipe. One create at a time keeps the queue in local order.
 func (m *Machine) createIfNeeded() {
-	if m.creating != nil || m.unsent.Len() == 0 || len(m.waiting) >= maxWaiting || m.Gathering() > 0 {
+	if m.creating != nil || m.unsent.Len() == 0 || len(m.waiting) >= maxWaiting || m.full || m.gathering() > 0 {
 		return
 	}
 	t := m.unsent.Front().Value.(*ticket)
@@ -86,17 +112,14 @@ func (m *Machine) createIfNeeded() {
 	m.emit(Create{t.call, t.id, t.mode, t.data})
 }
 
-// Gathering returns for how much longer the one unsent ticket stays so, for more requests to join it, or 0.
+// gathering returns for how much longer the one unsent ticket stays so, for more requests to join it, or 0.
 // On a lock that changes hands all the time, a ticket for each would only lengthen the queue.
-// The driver sends Elapsed once that time has passed.
-func (m *Machine) Gathering() time.Duration {
+func (m *Machine) gathering() time.Duration {
 	if len(m.waiting) < busyWaiting || m.unsent.Len() != 1 || m.newest().mode.Permits > 0 {
 		return 0
 	}
 	return max(0, busyWindows*min(m.window, time.Hour)-m.clock.Now.Sub(m.lastGrant))
 }
-
-func (Elapsed) applyTo(*Machine) {}
 
 // detach takes a ticket out of its phase.
 func (m *Machine) detach(t *ticket) {
@@ -108,14 +131,15 @@ func (m *Machine) detach(t *ticket) {
 		m.creating = nil
 	case waiting:
 		if t == m.waiting[0] {
-			m.front = unjudged
+			m.front, m.inquiry = unjudged, nil
 		}
 		if m.waiting = without(m.waiting, t); len(m.waiting) == 0 {
 			m.watchOnly(nil)
 		}
 	case held:
-		if t.call != 0 {
-			m.emit(Unwatch{t.call})
+		m.cancel(&t.call)
+		if t == m.lingering {
+			m.lingering = nil
 		}
 		if m.front == behindOwn {
 			m.front = overtaking
@@ -128,20 +152,26 @@ func (m *Machine) detach(t *ticket) {
 		m.deleting = without(m.deleting, t)
 	case detached:
 	}
-	t.phase, t.call = detached, 0
+	t.phase, t.call, m.full = detached, 0, false
 }
 
 // dropIfUnused gives up a ticket that has no request left. One that is being created must be settled first.
 func (m *Machine) dropIfUnused(t *ticket) {
-	if len(t.askers)+len(t.holders) > 0 || t.phase == creating {
-		return
-	}
-	sent := t.phase != unsent
-	m.detach(t)
-	if sent {
+	switch {
+	case !t.unused():
+	case t.phase == unsent:
+		m.detach(t)
+	case t.phase != creating:
+		m.detach(t)
 		t.phase, m.lastGiveUp = deleting, m.tick()
 		m.deleting = append(m.deleting, t)
 		m.delete(t)
+		if t.sealed && m.front == overtaking {
+			m.front = behindGivenUp
+		}
+	case t.call != 0 && !t.cancelled:
+		t.cancelled = true
+		m.emit(Cancel{t.call})
 	}
 }
 
@@ -169,39 +199,35 @@ func (e Deleted) applyTo(m *Machine) {
 	default:
 		// The ticket would block the lock for as long as the session lives.
 		m.answerLeaver(t, e.Err)
-		m.emit(EndSession{errors.WithMessage(e.Err, "a ticket cannot be deleted")})
+		m.emit(EndSession{fmt.Errorf("a ticket cannot be deleted: %w", e.Err)})
 	}
 }
 
-// requeue deals with tickets that are not on the backend, given in queue order. Their leases are lost,
-// and their waiters go ahead of everything unsent.
+// requeue deals with tickets that are not on the backend, given in queue order. Their leases are lost.
 func (m *Machine) requeue(tickets []*ticket, cause error) {
 	for _, t := range slices.Backward(tickets) {
 		m.detach(t)
 		m.loseHolders(t, cause)
 		m.lastGiveUp = m.tick()
-		if len(t.askers) > 0 {
-			*t = ticket{mode: t.mode, data: t.data, askers: t.askers, phase: unsent}
-			t.element = m.unsent.PushFront(t)
-		}
+		m.evict(t, 0)
 	}
 }
 
-func (e SessionEnded) applyTo(m *Machine) {
-	sent := slices.Concat(m.held, m.waiting)
-	if m.creating != nil {
-		sent = append(sent, m.creating)
+// evict moves all but the first few of a ticket's askers to a new one, ahead of everything unsent.
+func (m *Machine) evict(t *ticket, keep int) {
+	if len(t.askers) <= keep {
+		return
 	}
-	m.requeue(sent, e.Err)
-	for _, t := range m.deleting {
-		m.answerLeaver(t, nil)
+	next := &ticket{mode: t.mode, data: t.data, askers: t.askers[keep:], phase: unsent}
+	next.element, t.askers = m.unsent.PushFront(next), t.askers[:keep:keep]
+	for _, r := range next.askers {
+		r.ticket = next
 	}
-	m.deleting, m.listing, m.lastAnswer, m.lastGrant = nil, List{}, 0, time.Time{}
-	m.lastPosition = 0 // a replaced backend may start again
-	m.ids.disownAll()
-	for e.Refused && m.unsent.Len() > 0 {
-		m.failTicket(m.unsent.Front().Value.(*ticket), e.Err)
-	}
+}
+
+func (m *Machine) seal(t *ticket) {
+	t.sealed = true
+	m.evict(t, 0)
 }
 
 func withCall(tickets []*ticket, call Call) *ticket {

@@ -1,10 +1,9 @@
 package machine
 
 import (
+	"fmt"
 	"math"
 	"slices"
-
-	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
 )
@@ -14,7 +13,6 @@ type verdict uint8
 
 const (
 	unjudged      verdict = iota // list now
-	unverified                   // list now, and verify: a request is about to be refused
 	overtaking                   // get a current listing: a local ticket ahead was given up
 	behindOthers                 // wait for a watch
 	behindOwn                    // wait for a watch or a local release
@@ -45,30 +43,35 @@ func (m *Machine) judge(l listing) {
 	// A ticket of our own that we have given up blocks nobody here, so a local successor need not wait
 	// for its deletion. The listing must be newer than the release, or the successor's own ticket might be
 	// long gone, and newer than the last grant, or a token would repeat.
-	mayOvertake := l.current && l.call > m.lastGiveUp && l.Position > m.lastPosition
+	mayOvertake := l.current && l.call > m.lastGiveUp && l.Position > m.lastPosition &&
+		!slices.ContainsFunc(m.deleting, func(t *ticket) bool { return t.sealed })
 
 	for len(m.waiting) > 0 && l.covers(m.waiting[0]) {
 		t := m.waiting[0]
-		place := l.places[t.id]
-		ahead := l.Tickets[:place]
+		ahead := l.Tickets[:t.place]
 		inTheWay := Blockers(t.mode, ahead)
 		if len(inTheWay) == 0 {
-			m.hold(t, l.Position, place)
+			m.hold(t, l.Position)
 			continue
 		}
-		inTheWay = Blockers(t.mode, m.standing(l, ahead))
-		if len(inTheWay) == 0 && mayOvertake && place < backend.TokensPerPosition {
-			m.hold(t, l.Position, place)
+		ahead = m.standing(l, ahead)
+		inTheWay = Blockers(t.mode, ahead)
+		if len(inTheWay) == 0 && mayOvertake && t.place < backend.TokensPerPosition {
+			m.hold(t, l.Position)
 			continue
 		}
-		m.block(l, inTheWay)
+		m.block(l, ahead, inTheWay)
 		break
 	}
 	if !agreed {
-		m.front = unverified
+		m.front = unjudged
 	}
-	if m.tries.Len() > 0 && len(m.held) > 0 && m.held[0].mode.Permits == 0 {
-		m.refuseTries(func(r *request) bool { return m.heldAgainst(r.ticket.mode) })
+	if len(m.held) > 0 && m.held[0].mode.Permits == 0 {
+		for _, r := range m.pendingTries() {
+			if m.heldAgainst(r.ticket.mode) {
+				m.refuse(r, m.busy(r.ticket, false))
+			}
+		}
 	}
 }
 
@@ -85,38 +88,43 @@ func (m *Machine) givenUp(l listing, entry backend.Ticket) bool {
 	if !m.ids.ours(entry.ID) {
 		return false
 	}
-	t := l.wanted[entry.ID]
+	t := l.live[entry.ID]
 	return t == nil || t.phase == deleting
 }
 
-// checkPermits fails the tickets that disagree with the head of the queue about the number of permits.
+// checkPermits refuses the requests that disagree with the head of the queue about the number of permits.
 // One that disagrees only with a ticket in between waits for that to fail. The result is false if there is
 // a disagreement, but the head may be a stray.
 func (m *Machine) checkPermits(l listing) bool {
 	i := slices.IndexFunc(l.Tickets, func(entry backend.Ticket) bool { return !m.givenUp(l, entry) })
-	for _, t := range slices.Clone(m.waiting) {
+	var refusals []refusal
+	for _, t := range m.waiting {
 		if !l.covers(t) || t.mode.Permits == l.Tickets[i].Mode.Permits {
 			continue
 		}
-		if !l.Verified {
-			return false
+		cause := fmt.Errorf("asked for %v, but the holder has %v: %w", t.mode, l.Tickets[i].Mode, ErrPermits)
+		for _, r := range t.askers {
+			refusals = append(refusals, refusal{r, cause})
 		}
-		m.failTicket(t, errors.WithMessagef(ErrPermits, "asked for %v, but the holder has %v", t.mode, l.Tickets[i].Mode))
 	}
-	return true
+	if refusals == nil {
+		return true
+	}
+	m.inquire(l, l.Tickets[i:i+1], inquiry{refusals: refusals})
+	return refusals[0].request.stage != asking
 }
 
-// hold grants the first waiting ticket, which a listing at this position shows in this place.
-func (m *Machine) hold(t *ticket, position int64, place int) {
+// hold grants the first waiting ticket, on the strength of a listing at this position.
+func (m *Machine) hold(t *ticket, position int64) {
 	if position <= 0 || position > maxPosition {
-		m.failTicket(t, errors.WithMessagef(backend.ErrLimit, "position %d gives no valid token", position))
+		m.failTicket(t, fmt.Errorf("position %d gives no valid token: %w", position, backend.ErrLimit))
 		return
 	}
 	m.detach(t)
 	t.phase, t.position, m.lastPosition = held, position, max(m.lastPosition, position)
 	m.lastGrant = m.clock.Now
 	if t.mode.Permits > 0 {
-		t.turn = place // permits granted at one position still get different tokens
+		t.turn = t.place // permits granted at one position still get different tokens
 	}
 	m.held = append(m.held, t)
 	m.serve(t)
@@ -124,28 +132,27 @@ func (m *Machine) hold(t *ticket, position int64, place int) {
 }
 
 // block records why the first waiting ticket must wait. inTheWay is empty if only given-up tickets are.
-func (m *Machine) block(l listing, inTheWay []backend.Ticket) {
-	switch {
-	case len(inTheWay) == 0 && len(m.deleting) > 0:
-		m.front = behindGivenUp
-	case len(inTheWay) == 0:
-		m.front = unjudged
-	case m.tries.Len() > 0 && !l.Verified:
-		m.front = unverified
-	default:
-		// Tries go first, so that they set no watch: ZooKeeper cannot remove one.
-		t := m.waiting[0]
-		m.refuseTries(func(r *request) bool { return r.arrived < l.call })
-		if t.phase == waiting {
-			m.watchBlockers(inTheWay)
+func (m *Machine) block(l listing, ahead, inTheWay []backend.Ticket) {
+	t := m.waiting[0]
+	m.front = unjudged
+	if len(inTheWay) == 0 {
+		if len(m.deleting) > 0 {
+			m.front = behindGivenUp
+		}
+		return
+	}
+	m.obstacle.foreign = slices.ContainsFunc(ahead, func(entry backend.Ticket) bool { return !m.ids.ours(entry.ID) })
+	var refusals []refusal
+	for _, r := range m.pendingTries() {
+		if l.current && r.arrived < l.call {
+			refusals = append(refusals, refusal{r, m.busy(r.ticket, m.obstacle.foreign)})
 		}
 	}
-}
-
-func (m *Machine) refuseTries(wouldWait func(*request) bool) {
-	for _, r := range m.pendingTries() {
-		if wouldWait(r) {
-			m.refuse(r, ErrBusy)
-		}
+	if refusals != nil {
+		m.inquire(l, inTheWay, inquiry{refusals: refusals})
+	}
+	// Tries set no watch: ZooKeeper cannot remove one.
+	if slices.ContainsFunc(t.askers, func(r *request) bool { return m.tries.Get(r.id) == nil }) {
+		m.watchBlockers(inTheWay)
 	}
 }

@@ -1,14 +1,27 @@
 package machine
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/actorlock/actorlock/backend"
 )
 
-type watch struct {
+// A probe is a call about one entry of a listing.
+type probe struct {
 	call Call
 	key  string
+}
+
+// takeProbe removes the probe that a reply answers, if there is one.
+func takeProbe(probes *[]probe, call Call) (key string, ok bool) {
+	i := slices.IndexFunc(*probes, func(p probe) bool { return p.call == call })
+	if i < 0 {
+		return "", false
+	}
+	key = (*probes)[i].key
+	*probes = slices.Delete(*probes, i, i+1)
+	return key, true
 }
 
 // watchBlockers is step 4 of the recipe. A blocker of our own needs no watch: we see its release.
@@ -31,49 +44,69 @@ func (m *Machine) watchOnly(keys []string) {
 	for _, key := range keys {
 		missing[key] = true
 	}
-	m.watches = slices.DeleteFunc(m.watches, func(w watch) bool {
+	m.watches = slices.DeleteFunc(m.watches, func(w probe) bool {
 		wanted := missing[w.key]
 		if !wanted {
-			m.emit(Unwatch{w.call})
+			m.emit(Cancel{w.call})
 		}
 		delete(missing, w.key)
 		return !wanted
 	})
 	for _, key := range keys {
 		if missing[key] {
-			w := watch{m.tick(), key}
+			w := probe{m.tick(), key}
 			m.watches = append(m.watches, w)
 			m.emit(Watch{Call: w.call, Key: key})
 		}
 	}
 }
 
-// watchOwn lets a holder learn that its ticket was deleted from outside.
+// watchOwn lets a holder learn that its ticket was marked, or deleted from outside.
 func (m *Machine) watchOwn(t *ticket) {
-	t.call = m.tick()
+	t.call, t.watched = m.tick(), false
 	m.emit(Watch{Call: t.call, Key: t.key, Own: true})
 }
 
+func (m *Machine) watchNow(t *ticket) {
+	if !t.watched {
+		t.watched = true
+		m.emit(WatchNow{t.call})
+	}
+}
+
 func (e Woken) applyTo(m *Machine) {
-	if i := slices.IndexFunc(m.watches, func(w watch) bool { return w.call == e.Call }); i >= 0 {
-		// A wake-up is never a grant: the predecessor may have been a waiter that gave up.
-		m.watches, m.front = slices.Delete(m.watches, i, i+1), unjudged
-		if e.Err != nil && !backend.Transient(e.Err) {
-			m.failTicket(m.waiting[0], e.Err)
-		}
-		return
+	if key, ok := takeProbe(&m.watches, e.Call); ok {
+		m.blockerWoke(key, e.Err)
+	} else if t := withCall(m.held, e.Call); t != nil {
+		m.ownWoke(t, e.Err)
+	} else if e.Call == m.queueWatch {
+		m.queueWoke(e.Err)
 	}
-	t := withCall(m.held, e.Call)
-	if t == nil {
-		return
+}
+
+// blockerWoke never grants: the predecessor may have been a waiter that gave up.
+func (m *Machine) blockerWoke(key string, err error) {
+	m.front = unjudged
+	if err == nil {
+		m.gone = append(m.gone, probe{m.tick(), key})
+	} else if !backend.Transient(err) {
+		m.failTicket(m.waiting[0], err)
 	}
+}
+
+func (m *Machine) ownWoke(t *ticket, err error) {
 	t.call = 0
 	switch {
-	case e.Err == nil:
+	case err == nil:
 		m.requeue([]*ticket{t}, errBroken)
-	case backend.Transient(e.Err):
+	case errors.Is(err, backend.ErrMarked):
+		m.seal(t)
+		for _, r := range t.holders {
+			m.emit(Revoke{r.id})
+		}
+	case backend.Transient(err):
 		m.watchOwn(t)
 	default:
-		m.failTicket(t, e.Err) // a lease whose loss we could not see must not look held
+		m.failTicket(t, err) // a lease whose loss we could not see must not look held
 	}
 }

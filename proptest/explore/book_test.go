@@ -131,7 +131,7 @@ func (d *driver) record(s *step, n *node, in input, effect machine.Effect) error
 			return errors.Errorf("a watch on %v, which is not a nearest blocker", c.ticket)
 		}
 		n.calls = append(n.calls, c)
-	case machine.Unwatch:
+	case machine.Cancel:
 		if i := n.indexOf(e.Call); i >= 0 {
 			n.late = append(n.late, n.calls[i].reply(backend.Queue{}, nil))
 			n.calls = slices.Delete(n.calls, i, i+1)

@@ -81,7 +81,7 @@ var bugs = []struct {
 	{"a holder does not watch its ticket", "w", 0, "would not hear", drop[machine.Watch]()},
 	{"a watch is never cancelled", "w w", 1, "a watch stays", bug{output: func(n *node, effects []machine.Effect) []machine.Effect {
 		if _, ok := n.event.(machine.Withdraw); ok {
-			return drop[machine.Unwatch]().output(n, effects)
+			return drop[machine.Cancel]().output(n, effects)
 		}
 		return effects
 	}}},
