@@ -5,86 +5,116 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pkg/errors"
+
 	"github.com/actorlock/actorlock/actor/machine"
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/payload"
+	"github.com/actorlock/actorlock/internal/session"
 )
 
 // ownWatchDelay is how long a hold lasts before the holder watches its own ticket. That watch costs a
 // request and a notification, and most holds are over sooner.
-const ownWatchDelay = 500 * time.Millisecond
+const ownWatchDelay = 40 * time.Millisecond
 
 // stagger gives a fixed order to the timers of managers that were granted locks at one instant of fake time.
 func stagger(key string) time.Duration {
 	return time.Duration(crc32.ChecksumIEEE([]byte(key))) % time.Millisecond
 }
 
-// A watch is set on the backend, or waits to be.
-type watch struct {
+// A pendingCall has not been answered yet.
+type pendingCall struct {
 	call   machine.Call
 	cancel func()
+	putOff string // the key of a holder's watch that waits to be set
+}
+
+// A reply brings a call's outcome to the actor.
+type reply struct {
+	call  machine.Call
+	event machine.Event
 }
 
 // watchDue says that a watch that was put off is to be set now.
-type watchDue machine.Watch
+type watchDue machine.Call
 
-// caller routes the replies of one session to one actor.
-type caller struct {
-	to      *address
-	session *Session
-}
+type (
+	listed = func(backend.Queue, error)
+	ended  = func(error)
+)
 
-func (c caller) answer(event machine.Event, err error) {
-	c.session.paced(err, func() { c.to.send(event) })
-}
-
-func (c caller) listed(call machine.Call) func(backend.Queue, error) {
-	return func(queue backend.Queue, err error) {
-		c.answer(machine.Listed{Call: call, Queue: queue, Err: err}, err)
-	}
-}
-
-// call starts the backend call that an effect asks for.
+// call starts or cancels the backend call that an effect asks for.
 func (a *lockActor) call(effect machine.Effect) {
-	if a.session == nil {
-		if a.session = a.engine.currentSession(); a.session == nil {
-			return // the engine has stopped, and its nudge is on the way
-		}
-	}
-	c, store := caller{a.address, a.session}, a.session.backend
 	switch e := effect.(type) {
 	case machine.Create:
-		ticket := backend.NewTicket{Lock: a.address.name, ID: e.ID, Mode: e.Mode, Payload: a.engine.config.Payload(e.Data)}
-		store.Create(ticket, c.listed(e.Call))
+		ticket := backend.NewTicket{Lock: a.name, ID: e.ID, Mode: e.Mode, Payload: payload.New(e.Data)}
+		a.list(e.Call, func(s backend.Session, done listed) func() { return s.Create(ticket, done) })
 	case machine.List:
-		store.List(a.address.name, e.Rigor, c.listed(e.Call))
+		a.list(e.Call, func(s backend.Session, done listed) func() { return s.List(a.name, e.Rigor, done) })
+	case machine.Verify:
+		session.Do(a.session(), func(s backend.Session, done ended) func() { s.Verify(e.Key, done); return nil },
+			func(err error) { a.send(machine.Verified{Call: e.Call, Err: err}) })
 	case machine.Delete:
-		store.Delete(e.Key, func(err error) { c.answer(machine.Deleted{Call: e.Call, Err: err}, err) })
+		session.Do(a.session(), func(s backend.Session, done ended) func() { s.Delete(e.Key, done); return nil },
+			func(err error) { a.send(machine.Deleted{Call: e.Call, Err: err}) })
+	case machine.WatchQueue:
+		a.watch(e.Call, func(s backend.Session, done ended) func() { return s.WatchQueue(a.name, e.Position, done) })
 	case machine.Watch:
-		w := watch{call: e.Call}
-		if e.Own {
-			w.cancel = a.engine.ownWatches.add(ownWatchDelay+stagger(e.Key), func() { c.to.send(watchDue(e)) })
-		} else {
-			w.cancel = store.Watch(e.Key, func(err error) { c.answer(machine.Woken{Call: e.Call, Err: err}, err) })
+		if !e.Own {
+			a.watch(e.Call, func(s backend.Session, done ended) func() { return s.Watch(e.Key, done) })
+			return
 		}
-		a.watches = append(a.watches, w)
+		cancel := a.engine.ownWatches.add(ownWatchDelay+stagger(e.Key), func() { a.send(watchDue(e.Call)) })
+		a.calls = append(a.calls, pendingCall{e.Call, cancel, e.Key})
+	case machine.WatchNow:
+		a.watchNow(e.Call)
+	case machine.Cancel:
+		a.cancelCall(e.Call)
 	}
 }
 
-func (a *lockActor) setWatch(due watchDue) {
-	defer a.failClosed()
-	if a.unwatch(due.Call) {
-		a.call(machine.Watch{Call: due.Call, Key: due.Key})
+func (a *lockActor) list(call machine.Call, start session.Start[backend.Queue]) {
+	s := a.session()
+	cancel := session.Call(s, start, func(queue backend.Queue, err error) {
+		if errors.Is(err, backend.ErrSessionFull) {
+			s.Full()
+		}
+		a.send(reply{call, machine.Listed{Call: call, Queue: queue, Err: err}})
+	})
+	a.calls = append(a.calls, pendingCall{call: call, cancel: cancel})
+}
+
+func (a *lockActor) watch(call machine.Call, start func(backend.Session, ended) func()) {
+	cancel := session.Do(a.session(), start, func(err error) { a.send(reply{call, machine.Woken{Call: call, Err: err}}) })
+	a.calls = append(a.calls, pendingCall{call: call, cancel: cancel})
+}
+
+// watchNow sets a holder's watch, if it is still put off.
+func (a *lockActor) watchNow(call machine.Call) {
+	i := a.findCall(call)
+	if i < 0 || a.calls[i].putOff == "" {
+		return
+	}
+	key := a.calls[i].putOff
+	a.cancelCall(call)
+	a.watch(call, func(s backend.Session, done ended) func() { return s.WatchOwn(key, done) })
+}
+
+func (a *lockActor) cancelCall(call machine.Call) {
+	if cancel := a.takeCall(call); cancel != nil {
+		cancel()
 	}
 }
 
-// unwatch cancels a watch, and reports whether there was one.
-func (a *lockActor) unwatch(call machine.Call) bool {
-	i := slices.IndexFunc(a.watches, func(w watch) bool { return w.call == call })
-	if i < 0 {
-		return false
+// takeCall forgets a call, and returns the function that cancels it, or nil.
+func (a *lockActor) takeCall(call machine.Call) (cancel func()) {
+	if i := a.findCall(call); i >= 0 {
+		cancel = a.calls[i].cancel
+		a.calls = slices.Delete(a.calls, i, i+1)
 	}
-	cancel := a.watches[i].cancel
-	a.watches = slices.Delete(a.watches, i, i+1)
-	cancel()
-	return true
+	return cancel
+}
+
+func (a *lockActor) findCall(call machine.Call) int {
+	return slices.IndexFunc(a.calls, func(c pendingCall) bool { return c.call == call })
 }

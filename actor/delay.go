@@ -13,7 +13,6 @@ type delayLine struct {
 	waiting list.List // of *delayed
 	timer   *time.Timer
 	armed   bool // the timer is set, or its function runs
-	stopped bool
 }
 
 type delayed struct {
@@ -25,8 +24,8 @@ func (d *delayLine) add(delay time.Duration, run func()) (cancel func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	element := d.waiting.PushBack(&delayed{time.Now().Add(delay), run})
-	if !d.armed && !d.stopped {
-		d.timer, d.armed = rearm(d.timer, delay, d.runDue), true
+	if !d.armed {
+		d.timer, d.armed = time.AfterFunc(delay, d.runDue), true
 	}
 	return func() {
 		d.mu.Lock()
@@ -46,7 +45,7 @@ func (d *delayLine) next() (run func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	first := d.waiting.Front()
-	if first == nil || d.stopped {
+	if first == nil {
 		d.armed = false
 		return nil
 	}
@@ -55,11 +54,4 @@ func (d *delayLine) next() (run func()) {
 		return nil
 	}
 	return d.waiting.Remove(first).(*delayed).run
-}
-
-func (d *delayLine) stop() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.stopped = true
-	stop(d.timer)
 }

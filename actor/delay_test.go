@@ -23,10 +23,6 @@ func TestDelayLine(t *testing.T) {
 		time.Sleep(time.Hour)
 		add("c")
 		time.Sleep(time.Hour)
-		add("stopped")
-		line.stop()
-		add("too late")
-		time.Sleep(time.Hour)
 
 		var got []string
 		for len(ran) > 0 {

@@ -1,9 +1,12 @@
 package actor
 
 import (
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"runtime/debug"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -11,154 +14,191 @@ import (
 
 	"github.com/actorlock/actorlock/actor/machine"
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/errs"
+	"github.com/actorlock/actorlock/internal/serial"
+	"github.com/actorlock/actorlock/internal/session"
+	"github.com/actorlock/actorlock/internal/table"
 )
 
 // lockActor drives one lock's machine: messages become events, and effects become backend calls whose
 // replies come back as messages. It never waits.
 type lockActor struct {
 	engine   *Engine
-	address  *address // nil before the first request
+	name     string
+	born     uint64
+	inbox    serial.Queue[any]
+	expected atomic.Int32 // requests on their way here
+
+	// Only the goroutine that runs the inbox touches the rest.
+	spawned, retired bool
+	pid              *actor.PID
+	invoker          actor.MessageInvoker
+	unread           any
+
 	machine  *machine.Machine
-	session  *Session // nil until a request needs one
-	requests requestSet
-	watches  []watch
-	received int    // requests
+	seat     session.Seat // zero until a request needs a session
+	requests table.Map[machine.RequestID, *Request]
+	calls    []pendingCall
 	lastKey  string // of the last grant
-	retired  bool
-	reminded bool // an Elapsed is on its way
+	reminder *reminder
 }
 
-func newLockActor(e *Engine) *lockActor {
-	return &lockActor{engine: e, machine: machine.New(rand.Uint64(), e.config.Window)}
+type reminder struct {
+	timer *time.Timer
+	due   time.Time // zero unless the timer is set
 }
 
-func (a *lockActor) Receive(c actor.Context) {
-	switch message := c.Message().(type) {
-	case *Request:
-		a.address = message.address
-		a.received++
-		a.requests.add(message)
-		a.handle(machine.Acquire{Request: message.id, Mode: message.Mode, Data: message.Data, Try: message.Try})
-	case machine.Elapsed:
-		a.reminded = false
-		a.handle(message)
-	case machine.Event:
-		a.handle(message)
-	case watchDue:
-		a.setWatch(message)
-	case nudge:
-		a.handle(nil)
-	case *actor.Stopped:
-		a.engine.registry.recycle(c.Self())
-	}
-	if a.address != nil && !a.retired && a.machine.Idle() && a.engine.registry.retire(a.address, a.received) {
-		a.retired = true
-		c.Stop(c.Self())
-	}
+// sessionChanged asks a lock actor to look at its session again.
+type sessionChanged struct{}
+
+func newLockActor(e *Engine, name string, born uint64) *lockActor {
+	return &lockActor{engine: e, name: name, born: born, machine: machine.New(rand.Uint64(), e.config.Window)}
 }
 
-// handle catches up with the engine and the session before it applies an event, so that nothing is
-// granted on a session that has ended, however far back in the mailbox the news is.
-func (a *lockActor) handle(event machine.Event) {
+// SessionChanged implements session.Member.
+func (a *lockActor) SessionChanged() { a.send(sessionChanged{}) }
+
+// receive catches up with the session before it applies an event, so that nothing is granted on a session that
+// has ended, however far back in the mailbox the news is.
+func (a *lockActor) receive(message any) {
 	defer a.failClosed()
+	r, isRequest := message.(*Request)
+	if isRequest {
+		a.expected.Add(-1)
+		a.requests.Put(r.id, r)
+	}
 	status := a.catchUp()
-	if _, ok := event.(machine.Acquire); ok && a.session == nil {
-		a.session = a.engine.currentSession()
-		status = a.catchUp()
+	if isRequest && a.seat.Session == nil {
+		status = a.session().Status()
 	}
-	if a.engine.ctx.Err() != nil {
-		a.abandon(ErrClosed)
-		return
-	}
-	if event != nil {
+	if event := a.eventFor(message); event != nil {
 		a.step(status, event)
 	}
 	if status.State == backend.Interrupted {
-		a.step(status, machine.Interrupted{Err: outage(status)})
+		a.step(status, machine.Interrupted{Err: errs.Both(backend.ErrUnavailable, status.Err)})
 	}
-	if left := a.machine.Gathering(); left > 0 && !a.reminded {
-		a.reminded = true
-		to := a.address
-		a.engine.reminders.add(left+stagger(a.lastKey), func() { to.send(machine.Elapsed{}) })
+	a.remind()
+}
+
+func (a *lockActor) eventFor(message any) machine.Event {
+	switch message := message.(type) {
+	case *Request:
+		event := machine.Acquire{Request: message.id, Mode: message.Mode, Data: message.Payload, Try: message.Try, Report: message.Report}
+		if !a.engine.leaving.Load() {
+			event.Linger = message.Linger
+		}
+		return event
+	case end:
+		if r := a.requests.Get(message.Request); r != nil && r.session == nil {
+			return machine.Withdraw{Request: r.id}
+		}
+		return machine.Release(message)
+	case reply:
+		a.takeCall(message.call)
+		return message.event
+	case watchDue:
+		a.watchNow(machine.Call(message))
+	case machine.Elapsed:
+		a.reminder.due = time.Time{}
+		return message
+	case machine.Event:
+		return message
 	}
+	return nil
 }
 
 // catchUp tells the machine if its session has ended, and returns the status of the one that it then has.
 func (a *lockActor) catchUp() backend.Status {
-	if a.session == nil {
-		return backend.Status{}
+	for a.seat.Session != nil {
+		status := a.seat.Status()
+		if !status.State.Over() {
+			return status
+		}
+		a.leaveSession()
+		a.step(backend.Status{}, machine.SessionEnded{Err: status.Err, Refused: status.State == backend.Refused})
 	}
-	status := a.session.status()
-	ended := a.session.ended()
-	if ended == nil || a.engine.ctx.Err() != nil {
-		return status
+	return backend.Status{}
+}
+
+func (a *lockActor) session() *session.Session {
+	if a.seat.Session == nil {
+		a.seat = a.engine.config.Sessions.Join(a)
 	}
-	a.session = nil
-	a.step(backend.Status{}, *ended)
-	return a.catchUp()
+	return a.seat.Session
+}
+
+func (a *lockActor) leaveSession() {
+	for len(a.calls) > 0 {
+		a.cancelCall(a.calls[len(a.calls)-1].call)
+	}
+	if a.seat.Session != nil {
+		a.seat.Leave()
+		a.seat = session.Seat{}
+	}
 }
 
 func (a *lockActor) step(status backend.Status, event machine.Event) {
-	if woken, ok := event.(machine.Woken); ok {
-		a.unwatch(woken.Call)
-	}
 	for _, effect := range a.machine.Step(machine.Clock{Now: time.Now(), Deadline: status.Deadline}, event) {
 		switch e := effect.(type) {
 		case machine.Grant:
 			a.grant(e)
+		case machine.Blocked:
+			a.tell(e.Request, Blocked)
+		case machine.Raised:
+			a.tell(e.Request, Raised)
+		case machine.Wanted:
+			a.tell(e.Request, Wanted)
+		case machine.Revoke:
+			a.tell(e.Request, Revoked)
 		case machine.Finish:
 			// The machine knows only that the lock was busy when it last heard, or that it has heard nothing.
 			if status.State == backend.Interrupted && (errors.Is(e.Err, machine.ErrBusy) || errors.Is(e.Err, machine.ErrNoAnswer)) {
-				e.Err = outage(status)
+				e.Err = errs.Both(backend.ErrUnavailable, status.Err)
 			}
 			a.finish(e.Request, e.Err)
-		case machine.Unwatch:
-			a.unwatch(e.Call)
+		case machine.ChangeSession:
+			a.leaveSession()
 		case machine.EndSession:
-			a.session.end(e.Err, false)
+			a.seat.End(e.Err)
 		default:
 			a.call(effect)
 		}
 	}
 }
 
-func outage(status backend.Status) error {
-	if status.Err == nil {
-		return backend.ErrUnavailable
-	}
-	return machine.Unavailable(status.Err)
+func (a *lockActor) tell(id machine.RequestID, step Step) {
+	a.requests.Get(id).Listener.Heard(News{Step: step})
 }
 
 func (a *lockActor) grant(g machine.Grant) {
-	r := a.requests.get(g.Request)
-	r.session, a.lastKey = a.session, g.Key
-	a.session.leases.Add(1)
-	a.session.checkDeadline() // its timer may have fired since the step began, and found no lease
-	r.Listener.Granted(Grant{Token: g.Token, Ticket: g.Key, Session: a.session})
+	r := a.requests.Get(g.Request)
+	r.session, a.lastKey = a.seat.Session, g.Key
+	r.session.CountLeases(1)
+	r.Listener.Heard(News{Step: Granted, Grant: Grant{Token: g.Token, Ticket: g.Key, Session: r.session}})
 }
 
 func (a *lockActor) finish(id machine.RequestID, err error) {
-	r := a.requests.get(id)
-	a.requests.remove(r)
-	a.engine.requests.Add(-1)
+	r := a.requests.Get(id)
+	a.requests.Delete(id)
 	if r.session != nil {
-		r.session.leases.Add(-1)
+		r.session.CountLeases(-1)
 	}
-	r.Listener.Finished(err)
+	r.Listener.Heard(News{Step: Finished, Err: err})
 }
 
-// abandon ends every request without asking the machine. The tickets are left to go with the session.
-func (a *lockActor) abandon(cause error) {
-	a.machine, a.session = a.machine.Successor(), nil
-	for len(a.watches) > 0 {
-		a.unwatch(a.watches[len(a.watches)-1].call)
+// remind sees to it that the machine gets Elapsed no later than it asked.
+func (a *lockActor) remind() {
+	left := a.machine.Reminder()
+	if left <= 0 {
+		return
 	}
-	for _, id := range a.requests.ids() {
-		if a.requests.get(id).session != nil {
-			a.finish(id, machine.Lost(cause))
-		} else {
-			a.finish(id, cause)
-		}
+	left = max(left, left+stagger(a.lastKey)) // the sum may overflow
+	switch due := time.Now().Add(left); {
+	case a.reminder == nil:
+		a.reminder = &reminder{time.AfterFunc(left, func() { a.send(machine.Elapsed{}) }), due}
+	case a.reminder.due.IsZero() || due.Before(a.reminder.due):
+		a.reminder.due = due
+		a.reminder.timer.Reset(left)
 	}
 }
 
@@ -170,9 +210,17 @@ func (a *lockActor) failClosed() {
 		return
 	}
 	cause := errors.Errorf("a lock actor panicked: %v", reason)
-	a.engine.config.Log(slog.LevelError, "lock actor panicked", slog.Any("reason", reason), slog.String("stack", string(debug.Stack())))
-	if a.session != nil {
-		a.session.end(cause, false)
+	a.engine.config.Log(slog.LevelError, "lock actor panicked", slog.String("reason", fmt.Sprint(reason)), slog.String("stack", string(debug.Stack())))
+	if a.seat.Session != nil {
+		a.seat.End(cause)
 	}
-	a.abandon(cause)
+	a.machine = a.machine.Successor()
+	a.leaveSession()
+	for _, id := range slices.Sorted(a.requests.Keys()) {
+		if a.requests.Get(id).session != nil {
+			a.finish(id, errs.Both(errs.ErrLost, cause))
+		} else {
+			a.finish(id, cause)
+		}
+	}
 }

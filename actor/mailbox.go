@@ -1,83 +1,105 @@
 package actor
 
 import (
-	"sync"
+	"fmt"
+	"log/slog"
 
 	"github.com/asynkron/protoactor-go/actor"
 )
 
-// inlineBudget is how many messages a sender handles before a goroutine takes over.
-const inlineBudget = 32
-
-// mailbox runs a lock actor on the goroutine that sends to it. That saves a thread wake-up at every step
-// of the recipe, and makes a run on an in-memory backend deterministic.
-//
-// Proto.Actor's synchronized dispatcher does the same, but keeps the sender for as long as others send.
-// That sender may hold the very lock that they are trying for.
-type mailbox struct {
-	invoker actor.MessageInvoker
-
-	mu      sync.Mutex
-	letters []letter
-	running bool
+// send runs the actor on the sender's goroutine, if it is idle. That saves a thread wake-up at every step of the
+// recipe, and makes a run on an in-memory backend deterministic. Under the user's middleware, which may block, the
+// actor gets a goroutine of its own.
+func (a *lockActor) send(message any) {
+	switch {
+	case !a.inbox.Push(message):
+	case a.engine.Hosted():
+		go a.inbox.Run(a.deliver)
+	default:
+		a.inbox.Run(a.deliver)
+	}
 }
 
-type letter struct {
-	message any
-	system  bool
+// deliver passes a message through Proto.Actor. If middleware panics or swallows it, the actor gets it all the same.
+func (a *lockActor) deliver(message any) {
+	if system, ok := message.(systemMessage); ok {
+		a.invokeSystem(system.content)
+		return
+	}
+	if a.retired {
+		return // a late reply
+	}
+	defer a.retireIfIdle()
+	defer a.read()
+	if a.unread = message; !a.spawned {
+		a.spawned = true
+		a.survive(func() { a.pid = a.engine.spawner.spawn(a, a.engine.config.System) })
+		a.invokeSystem(&actor.Started{})
+	}
+	if a.invoker != nil {
+		a.survive(func() { a.invoker.InvokeUserMessage(message) })
+	}
 }
 
-func newMailbox() actor.Mailbox { return &mailbox{} }
+// Receive implements actor.Actor.
+func (a *lockActor) Receive(c actor.Context) {
+	if _, started := c.Message().(*actor.Started); !started {
+		a.read()
+	}
+}
+
+func (a *lockActor) read() {
+	if message := a.unread; message != nil {
+		a.unread = nil
+		a.receive(message)
+	}
+}
+
+func (a *lockActor) retireIfIdle() {
+	if !a.machine.Idle() || !a.engine.registry.retire(a) {
+		return
+	}
+	a.retired = true
+	a.leaveSession()
+	if a.reminder != nil {
+		a.reminder.timer.Stop()
+	}
+	if a.invokeSystem(&actor.Stop{}) && a.pid != nil {
+		a.engine.spawner.recycle(a.pid)
+	}
+}
+
+func (a *lockActor) invokeSystem(message any) bool {
+	return a.invoker != nil && a.survive(func() { a.invoker.InvokeSystemMessage(message) })
+}
+
+// survive runs the user's middleware, and reports whether it returned. Its panic is no reason to lose a lock.
+func (a *lockActor) survive(run func()) (returned bool) {
+	defer func() {
+		if reason := recover(); reason != nil {
+			a.engine.config.Log(slog.LevelError, "middleware panicked", slog.String("lock", a.name), slog.String("reason", fmt.Sprint(reason)))
+		}
+	}()
+	run()
+	return true
+}
+
+// mailbox is a lock actor as Proto.Actor posts to it. Others may watch the actor, but they cannot stop, poison or
+// restart it: only it knows when its lock has no ticket left.
+type mailbox lockActor
+
+type systemMessage struct{ content any }
+
+func (m *mailbox) PostSystemMessage(message any) {
+	switch message.(type) {
+	case *actor.Watch, *actor.Unwatch:
+		(*lockActor)(m).send(systemMessage{message})
+	}
+}
 
 func (m *mailbox) RegisterHandlers(invoker actor.MessageInvoker, _ actor.Dispatcher) {
 	m.invoker = invoker
 }
-
-func (m *mailbox) Start()                        {}
-func (m *mailbox) PostUserMessage(message any)   { m.post(letter{message, false}) }
-func (m *mailbox) PostSystemMessage(message any) { m.post(letter{message, true}) }
-
-func (m *mailbox) UserMessageCount() int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return len(m.letters)
-}
-
-func (m *mailbox) post(l letter) {
-	m.mu.Lock()
-	if m.running {
-		m.letters = append(m.letters, l)
-		m.mu.Unlock()
-		return
-	}
-	m.running = true
-	m.mu.Unlock()
-	m.run(l)
-}
-
-func (m *mailbox) run(l letter) {
-	for range inlineBudget {
-		if l.system {
-			m.invoker.InvokeSystemMessage(l.message)
-		} else {
-			m.invoker.InvokeUserMessage(l.message)
-		}
-		var more bool
-		if l, more = m.next(); !more {
-			return
-		}
-	}
-	go m.run(l)
-}
-
-func (m *mailbox) next() (l letter, ok bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if len(m.letters) == 0 {
-		m.letters, m.running = nil, false
-		return l, false
-	}
-	l, m.letters[0] = m.letters[0], letter{}
-	m.letters = m.letters[1:]
-	return l, true
-}
+func (*mailbox) PostUserMessage(any)   {}
+func (*mailbox) Start()                {}
+func (*mailbox) UserMessageCount() int { return 0 }

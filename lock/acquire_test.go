@@ -240,9 +240,10 @@ func TestFairnessWindow(t *testing.T) {
 			if test.overtakes {
 				next, last = local, remote
 			}
+			ticket := fake.Tickets("x")[0].Key
 			release(t, first)
 			second := next.granted(t)
-			equal(t, "ticket shared", second.Ticket() == first.Ticket(), test.overtakes)
+			equal(t, "ticket shared", second.Ticket() == ticket, test.overtakes)
 			release(t, second)
 			rising(t, first, second, last.granted(t))
 		})

@@ -4,8 +4,8 @@ import (
 	"context"
 	"iter"
 
-	engine "github.com/actorlock/actorlock/actor"
-	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/errs"
+	"github.com/actorlock/actorlock/internal/observe"
 )
 
 // Campaign waits to become the leader of an election, and publishes data, such as an address, for
@@ -18,68 +18,43 @@ func (m *Manager) Campaign(ctx context.Context, name string, data []byte) (*Leas
 
 // Leader returns the ticket of an election's leader, or nil if there is no candidate.
 func (m *Manager) Leader(ctx context.Context, name string) (*Ticket, error) {
-	leader, _, err := m.leader(ctx, name)
-	return leader, err
+	if err := m.checkName(ctx, name); err != nil {
+		return nil, err
+	}
+	leader, err := m.observer.Leader(ctx, name)
+	return (*Ticket)(leader), err
 }
 
 // Follow yields an election's leader now and after each change, nil if there is none. A leader that comes
 // and goes quickly may be skipped. It rides out outages, and ends with an error: ctx's, as a rule.
 func (m *Manager) Follow(ctx context.Context, name string) iter.Seq2[*Ticket, error] {
+	type report struct {
+		leader *observe.Ticket
+		err    error
+	}
 	return func(yield func(*Ticket, error) bool) {
-		reported, lastKey := false, ""
-		for {
-			leader, position, err := m.leader(ctx, name)
-			if err != nil {
-				yield(nil, err)
-				return
+		if err := m.checkName(ctx, name); err != nil {
+			yield(nil, err)
+			return
+		}
+		latest := make(chan report, 1)
+		defer m.observer.Follow(name, func(leader *observe.Ticket, err error) {
+			select {
+			case <-latest: // the loop's body is slow, and that is old news now
+			default:
 			}
-			var key string
-			if leader != nil {
-				key = leader.Key
-			}
-			if (!reported || key != lastKey) && !yield(leader, nil) {
-				return
-			}
-			reported, lastKey = true, key
-
-			err = m.awaitChange(ctx, name, key, position)
-			if ctx.Err() != nil {
-				err = ctx.Err() // a watch with nothing to report is no outage
-			}
-			if err != nil && !worthRetrying(ctx, err) {
-				yield(nil, about(name, err))
-				return
+			latest <- report{leader, err}
+		})()
+		for first, hadLeader := true, false; ctx.Err() == nil; first = false {
+			select {
+			case r := <-latest:
+				repeated := !first && !hadLeader && r == report{}
+				if hadLeader = r.leader != nil; !repeated && !yield((*Ticket)(r.leader), r.err) || r.err != nil {
+					return
+				}
+			case <-ctx.Done():
 			}
 		}
+		yield(nil, errs.ForLock(name, ctx.Err()))
 	}
-}
-
-// leader also returns the position of the listing that it went by.
-func (m *Manager) leader(ctx context.Context, name string) (*Ticket, int64, error) {
-	for {
-		queue, err := m.list(ctx, name)
-		if err != nil || len(queue.Tickets) == 0 {
-			return nil, queue.Position, err
-		}
-		head, err := m.describe(ctx, name, queue.Tickets[:1])
-		if err != nil {
-			return nil, 0, err
-		}
-		if len(head) > 0 {
-			return &head[0], queue.Position, nil
-		}
-	}
-}
-
-// awaitChange watches the leader's ticket, so that candidates who come and go wake no follower.
-// Only when there is no leader does it watch the queue.
-func (m *Manager) awaitChange(ctx context.Context, name, leaderKey string, position int64) error {
-	_, err := engine.Call(ctx, m.engine, func(s backend.Session, done func(struct{}, error)) func() {
-		changed := func(err error) { done(struct{}{}, err) }
-		if leaderKey == "" {
-			return s.WatchQueue(name, position, changed)
-		}
-		return s.Watch(leaderKey, changed)
-	})
-	return err
 }

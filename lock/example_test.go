@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -30,8 +34,8 @@ func inMemory() *lock.Manager {
 func ship(context.Context, string, lock.Token) error { return nil }
 
 func Example() {
-	ctx := context.Background()
-
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
 	b, err := zkbackend.New(zkbackend.Config{Servers: []string{"127.0.0.1:2181"}})
 	check(err)
 	m, err := lock.New(b)
@@ -39,9 +43,80 @@ func Example() {
 	defer m.Close(ctx)
 
 	err = m.Do(ctx, "orders/42", func(ctx context.Context, lease *lock.Lease) error {
-		return ship(ctx, "42", lease.Token()) // ctx ends if the lock is lost
+		return ship(ctx, "42", lease.Token()) // ctx ends on SIGTERM, or if the lock is lost
 	})
+	fmt.Println("shipped:", err == nil)
+}
+
+func ExampleManager_Drain() {
+	m := inMemory()
+
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	if err := m.Drain(ctx); err != nil { // lets running work finish under valid leases
+		log.Print(err, m.Close(ctx)) // ends the leases of work that took too long
+	}
+
+	_, err := m.Acquire(ctx, "orders/42")
+	fmt.Println(err)
+	// Output: lock "orders/42": manager is closed
+}
+
+func ExampleLease_Wanted() {
+	ctx, m := context.Background(), inMemory()
+	defer m.Close(ctx)
+	working, done := make(chan struct{}), make(chan error)
+	step := sync.OnceFunc(func() { close(working) })
+	go func() {
+		<-working
+		_, err := m.Acquire(ctx, "compaction")
+		done <- err
+	}()
+
+	err := m.Do(ctx, "compaction", func(ctx context.Context, lease *lock.Lease) error {
+		for {
+			select {
+			case <-lease.Wanted():
+				return nil // step down between two steps
+			case <-time.After(time.Millisecond):
+				step()
+			}
+		}
+	})
+
+	fmt.Println(err, <-done)
+	// Output: <nil> <nil>
+}
+
+func ExampleLinger() {
+	ctx, m := context.Background(), inMemory()
+	defer m.Close(ctx)
+	work := func(_ context.Context, lease *lock.Lease) error {
+		fmt.Println(lease.Token())
+		return nil
+	}
+
+	for range 3 {
+		check(m.Do(ctx, "counter", work, lock.Linger(time.Second))) // only the first asks the backend
+	}
+
+	// Output:
+	// 1024
+	// 1025
+	// 1026
+}
+
+func ExampleManager_Snapshot() {
+	ctx, m := context.Background(), inMemory()
+	defer m.Close(ctx)
+	_, err := m.Acquire(ctx, "orders/42", lock.WithData([]byte("nightly import")))
 	check(err)
+
+	for _, lease := range m.Snapshot().Leases {
+		fmt.Printf("%q is held for %q, with token %d\n", lease.Names, lease.Data, lease.Token)
+	}
+
+	// Output: ["orders/42"] is held for "nightly import", with token 1024
 }
 
 func ExampleManager_Acquire() {
@@ -54,7 +129,7 @@ func ExampleManager_Acquire() {
 
 	_, err = m.TryAcquire(ctx, "orders/42")
 	fmt.Println(errors.Is(err, lock.ErrBusy), err)
-	// Output: true lock "orders/42": held by another
+	// Output: true lock "orders/42": held by another: this process is in the way, with 1 ticket ahead
 }
 
 func ExampleManager_Do() {
@@ -88,7 +163,7 @@ func ExampleShared() {
 	// Output:
 	// reader: <nil>
 	// reader: <nil>
-	// writer: lock "catalog": held by another
+	// writer: lock "catalog": held by another: this process is in the way, with 1 ticket ahead
 }
 
 func ExamplePermits() {
@@ -102,7 +177,7 @@ func ExamplePermits() {
 	// Output:
 	// <nil>
 	// <nil>
-	// lock "exports": held by another
+	// lock "exports": held by another: this process is in the way, with 2 tickets ahead
 }
 
 func ExampleManager_DoAll() {
@@ -114,7 +189,7 @@ func ExampleManager_DoAll() {
 		return nil
 	})
 	check(err)
-	// Output: map[accounts/3:1024 accounts/7:2048]
+	// Output: map[accounts/3:2048 accounts/7:2048]
 }
 
 func ExampleManager_Campaign() {
@@ -149,7 +224,7 @@ func ExampleManager_Inspect() {
 	fmt.Println(lease.Release(ctx))
 	// Output:
 	// nightly import, exclusive, holding: true
-	// lock "orders/42": lease lost: its ticket was deleted from outside
+	// lock "orders/42": lease lost: the lock was broken
 }
 
 func ExampleManager_Request() {

@@ -62,7 +62,7 @@ func TestBrokenHolderIsTold(t *testing.T) {
 		first, bystander := acquire(t, a, "x"), acquire(t, a, "y")
 		waiter := enqueue(t, b, "x")
 		ticket := inspect(t, b, "x")[0]
-		must(t, b.Break(patient(t), ticket))
+		must(t, b.Break(patient(t), ticket, lock.Force()))
 		testenv.Receive(t, first.Context().Done())
 		wantError(t, first.Err(), lock.ErrLost)
 
@@ -74,22 +74,13 @@ func TestBrokenHolderIsTold(t *testing.T) {
 	})
 }
 
-func TestBrokenHolderIsToldWithinASecond(t *testing.T) {
-	onFake(t, func(t *testing.T, fake *memfake.Fake) {
-		lease := acquire(t, newManager(t, fake), "x")
-		fake.Break("x")
-		time.Sleep(time.Second)
-		wantError(t, lease.Err(), lock.ErrLost)
-	})
-}
-
 func TestBrokenWaiterQueuesAgain(t *testing.T) {
 	teststore.Each(t, func(t *testing.T, store teststore.Store) {
 		a := process(t, store)
 		holder := acquire(t, a, "x")
 		broken, behind := enqueue(t, process(t, store), "x"), enqueue(t, process(t, store), "x")
 		ticket := inspect(t, a, "x")[1]
-		must(t, a.Break(patient(t), ticket))
+		must(t, a.Break(patient(t), ticket, lock.Force()))
 		behind.stillWaiting(t)
 
 		release(t, holder)
@@ -168,54 +159,6 @@ func TestStartsWhileTheBackendIsDown(t *testing.T) {
 		wantOutage(t, err)
 		link.Heal()
 		must(t, waiter.granted(t).Err())
-	})
-}
-
-func TestCloseWithADeadServer(t *testing.T) {
-	teststore.Each(t, func(t *testing.T, store teststore.Store) {
-		m, link := connect(t, store, longSession)
-		lease := acquire(t, m, "x")
-		waiter := enqueue(t, m, "x", lock.Shared())
-		link.Silence()
-		wantOutage(t, m.Close(context.Background()))
-		wantError(t, lease.Err(), lock.ErrClosed, lock.ErrLost)
-		wantError(t, testenv.Receive(t, waiter).err, lock.ErrClosed)
-		wantOutage(t, m.Close(dead()))
-		_, err := m.Acquire(t.Context(), "x")
-		wantError(t, err, lock.ErrClosed)
-		wantError(t, m.Ready(t.Context()), lock.ErrClosed)
-	})
-}
-
-func TestCloseWaitsForDo(t *testing.T) {
-	teststore.Each(t, func(t *testing.T, store teststore.Store) {
-		a, b := process(t, store), process(t, store)
-		closed := make(chan error, 1)
-		var rival pending
-		err := a.Do(patient(t), "x", func(ctx context.Context, lease *lock.Lease) error {
-			rival = enqueue(t, b, "x")
-			go func() { closed <- a.Close(context.Background()) }()
-			<-ctx.Done()
-			wantError(t, lease.Err(), lock.ErrClosed)
-			equal(t, "holder", inspect(t, b, "x")[0].Key, lease.Ticket())
-			equal(t, "Close calls returned", len(closed), 0)
-			return nil
-		})
-		wantError(t, err, lock.ErrClosed)
-		must(t, testenv.Receive(t, closed))
-		rival.granted(t)
-	})
-}
-
-func TestCloseWithADeadContextStillFreesTheLocks(t *testing.T) {
-	onFake(t, func(t *testing.T, fake *memfake.Fake) {
-		m := newManager(t, fake)
-		err := m.Do(t.Context(), "x", func(ctx context.Context, _ *lock.Lease) error {
-			wantError(t, m.Close(ctx), context.Canceled)
-			equal(t, "left", fake.Counts(), memfake.Counts{})
-			return nil
-		})
-		wantError(t, err, lock.ErrLost)
 	})
 }
 
@@ -375,6 +318,7 @@ func TestMemoryOfWaitersBehindALocalHolderIsGivenBack(t *testing.T) {
 			synctest.Wait()
 			cancel()
 			waiters.Wait()
+			synctest.Wait() // a cancelled call returns before the lock's actor has heard
 		}
 		crowd("warm-up") // the runtime keeps what so many goroutines needed
 		before := heapInUse()

@@ -34,9 +34,9 @@ func (s stoppingServers) Run() int {
 }
 
 // onFake runs a test in a bubble, and then demands that the fake is left empty.
-func onFake(t *testing.T, test func(*testing.T, *memfake.Fake)) {
+func onFake(t *testing.T, test func(*testing.T, *memfake.Fake), options ...memfake.Option) {
 	synctest.Test(t, func(t *testing.T) {
-		fake := memfake.New()
+		fake := memfake.New(options...)
 		t.Cleanup(func() {
 			time.Sleep(time.Minute) // for the sessions that were closed while cut off
 			if left := fake.Counts(); left != (memfake.Counts{}) {
@@ -191,4 +191,9 @@ func awaitTickets(t *testing.T, m *lock.Manager, name string, count int) (ticket
 		t.Fatalf("lock %q has tickets %+v, want %d", name, tickets, count)
 	}
 	return tickets
+}
+
+func awaitWaiters(t *testing.T, m *lock.Manager, count int) {
+	t.Helper()
+	testenv.Until(t, "the requests wait", func() bool { return len(m.Snapshot().Waiters) == count })
 }

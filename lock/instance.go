@@ -38,7 +38,7 @@ type instance struct {
 // instanceProps ties one instance to its lease.
 func instanceProps(props *actor.Props, lease *Lease) *actor.Props {
 	begin := func(c actor.Context) {
-		instances.Store(c.Self(), &instance{lease: lease, entered: lease.claim.manager.enter()})
+		instances.Store(c.Self(), &instance{lease: lease, entered: lease.claim().Book().Enter()})
 	}
 	// A child cannot have a guardian. A router's spawn function would hide from the keeper whether anything runs.
 	return props.Clone(actor.WithGuardian(nil), actor.WithSpawnFunc(nil), actor.WithOnInit(begin), actor.WithReceiverMiddleware(gate))
@@ -84,12 +84,12 @@ func gate(next actor.ReceiverFunc) actor.ReceiverFunc {
 // survive keeps a stop going through a panic, which would otherwise hide it from the keeper.
 func (i *instance) survive() {
 	if reason := recover(); reason != nil {
-		i.lease.claim.manager.journal.log(slog.LevelError, "singleton panicked while stopping", slog.Any("reason", reason))
+		i.lease.claim().Book().Log(slog.LevelError, "singleton panicked while stopping", slog.Any("reason", reason))
 	}
 }
 
 func (i *instance) end(self *actor.PID) {
 	if instances.Delete(self); i.entered {
-		i.lease.claim.manager.leave()
+		i.lease.claim().Book().Leave()
 	}
 }

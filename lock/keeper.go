@@ -3,10 +3,13 @@ package lock
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/pkg/errors"
+
+	"github.com/actorlock/actorlock/internal/claim"
 )
 
 // singletonPause keeps a singleton that cannot run here from taking the lock in a tight loop.
@@ -40,6 +43,9 @@ func (k *keeper) Receive(c actor.Context) {
 		if k.pause != nil {
 			k.pause.Stop()
 		}
+		if _, stopped := message.(*actor.Stopped); stopped {
+			k.request.Cancel()
+		}
 	case *actor.Terminated:
 		if k.instance != nil && k.instance.Equal(message.Who) {
 			k.stepDown(c)
@@ -57,7 +63,8 @@ func (k *keeper) Receive(c actor.Context) {
 
 func (k *keeper) contend(c actor.Context) {
 	if !k.stopping {
-		k.request = k.manager.Request(c, k.name, k.options...)
+		k.request.Cancel()
+		k.request = k.manager.Request(c, k.name, append(slices.Clip(k.options), func(t *claim.Terms) { t.Tended = true })...)
 	}
 }
 
@@ -82,7 +89,7 @@ func (k *keeper) heed(c actor.Context, message notice) {
 			c.Stop(c.Self())
 			return
 		}
-		k.manager.journal.log(slog.LevelWarn, "singleton cannot contend", slog.Any("cause", message.Err))
+		k.manager.book.Log(slog.LevelWarn, "singleton cannot contend", slog.Any("cause", message.Err))
 		k.contendLater()
 	}
 }
@@ -92,7 +99,7 @@ func (k *keeper) spawn(c actor.Context, lease *Lease) {
 	k.lease = lease
 	defer func() {
 		if reason := recover(); reason != nil {
-			k.manager.journal.log(slog.LevelError, "singleton cannot start", slog.String("lock", k.name), slog.Any("reason", reason))
+			k.manager.book.Log(slog.LevelError, "singleton cannot start", slog.String("lock", k.name), slog.Any("reason", reason))
 			k.stepDown(c)
 		}
 	}()

@@ -2,14 +2,11 @@ package lock
 
 import (
 	"context"
-	"log/slog"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/pkg/errors"
 
-	engine "github.com/actorlock/actorlock/actor"
+	"github.com/actorlock/actorlock/internal/claim"
 )
 
 // Token is a lease's fencing number. Of two leases that conflict, the later has the greater token, so a
@@ -17,54 +14,59 @@ import (
 type Token int64
 
 // Lease is a granted request. It is safe for concurrent use. A nil Lease is not held.
-type Lease struct {
-	claim   *claim
-	session *engine.Session
-	parts   []*part
-	cause   atomic.Pointer[error] // why it ended
+type Lease claim.Claim
 
-	// The claim's mutex guards the rest.
-	ctx        context.Context // made on demand
-	cancel     context.CancelCauseFunc
-	releaseErr error
-	freed      chan struct{} // made on demand; closed when every part has finished
-}
+var (
+	errNoLease = errors.WithMessage(ErrLost, "lock: no lease was granted")
+	noLease    = func() context.Context {
+		ctx, cancel := context.WithCancelCause(context.Background())
+		cancel(errNoLease)
+		return ctx
+	}()
+)
 
-var errNoLease = errors.WithMessage(ErrLost, "lock: no lease was granted")
+func (l *Lease) claim() *claim.Claim { return (*claim.Claim)(l) }
 
-func newLease(c *claim) *Lease {
-	return &Lease{claim: c, session: c.parts[0].grant.Session, parts: c.parts}
-}
+func (l *Lease) absent() bool { return l == nil || l.claim().Book() == nil }
 
-func (l *Lease) absent() bool { return l == nil || l.claim == nil }
-
-// Token returns the fencing token. For several locks it is that of the first name in sorted order.
+// Token returns the fencing token. For a lease on several locks, it is valid for each of them.
 func (l *Lease) Token() Token {
 	if l.absent() {
 		return 0
 	}
-	return Token(l.parts[0].grant.Token)
+	return Token(l.claim().Token())
 }
 
-// Tokens returns the fencing token for each of the lease's locks, by name.
+// Tokens returns a fencing token for each of the lease's locks, by name.
 func (l *Lease) Tokens() map[string]Token {
 	if l.absent() {
 		return nil
 	}
-	tokens := make(map[string]Token, len(l.parts))
-	for _, p := range l.parts {
-		tokens[p.Name] = Token(p.grant.Token)
+	tokens := map[string]Token{}
+	for _, name := range l.claim().Terms().Names {
+		tokens[name] = l.Token()
 	}
 	return tokens
 }
 
 // Ticket names the lease's ticket, to guard a transaction on the same backend: on ZooKeeper it is a path, and
 // on etcd it goes to etcdbackend.Holds. For several locks it is that of the first name in sorted order.
+//
+// Once it has been read, no conflicting lease is granted until that ticket is gone, not even in this process.
+// That cannot be promised after the lease has ended, so a first call then returns "".
 func (l *Lease) Ticket() string {
-	if l.absent() {
-		return ""
+	if tickets := l.Tickets(); len(tickets) > 0 {
+		return tickets[0]
 	}
-	return l.parts[0].grant.Ticket
+	return ""
+}
+
+// Tickets is Ticket for each of the lease's locks, in the sorted order of their names.
+func (l *Lease) Tickets() []string {
+	if l.absent() {
+		return nil
+	}
+	return l.claim().Tickets()
 }
 
 // Err is nil while the lease is held. Afterwards it matches ErrReleased or ErrLost, for good.
@@ -73,48 +75,39 @@ func (l *Lease) Err() error {
 	if l.absent() {
 		return errNoLease
 	}
-	if cause := l.cause.Load(); cause != nil {
-		return *cause
-	}
-	err := l.session.Err()
-	if err == nil {
-		return nil
-	}
-	l.claim.mu.Lock()
-	defer l.claim.mu.Unlock()
-	l.end(about(l.parts[0].Name, err))
-	return *l.cause.Load()
+	return l.claim().Err()
 }
 
 // Deadline returns until when the lease is certain, whatever happens to the network. It moves forward
 // while the backend answers. It is the zero time once the lease has ended.
 func (l *Lease) Deadline() time.Time {
-	if l.Err() != nil {
+	if l.absent() {
 		return time.Time{}
 	}
-	return l.session.Deadline()
+	return l.claim().Deadline()
 }
 
 // Context returns a context that ends on release or loss. context.Cause says which.
 func (l *Lease) Context() context.Context {
-	if err := l.Err(); err != nil {
-		ctx, cancel := context.WithCancelCause(context.Background())
-		cancel(err)
-		return ctx
+	if l.absent() {
+		return noLease
 	}
-	l.claim.mu.Lock()
-	defer l.claim.mu.Unlock()
-	if l.ctx == nil {
-		l.ctx, l.cancel = context.WithCancelCause(l.session.Context())
-		if cause := l.cause.Load(); cause != nil {
-			l.cancel(*cause)
-		}
-	}
-	return l.ctx
+	return l.claim().Context()
 }
 
-// Release ends the lease at once. It returns when the ticket's deletion is confirmed, or other local
-// requests keep the ticket, or ctx ends. The lock is freed in every case, with no further call.
+// Wanted returns a channel that is closed once another request waits for this lease, in any process, or the manager
+// drains. The holder can then step down at a safe point. A loss closes it too, and a release does not.
+//
+// The first call sets a watch on the lock's queue. A lease that never asks costs nothing.
+func (l *Lease) Wanted() <-chan struct{} {
+	if l.absent() {
+		return noLease.Done()
+	}
+	return l.claim().Wanted()
+}
+
+// Release ends the lease at once. It returns when the ticket's deletion is confirmed, or the ticket is kept for
+// other local requests, or ctx ends. The lock is freed in every case, with no further call.
 //
 // It may be called again. The error matches ErrLost if the lease had been lost.
 // An actor calls [Request.Cancel] instead, which does not wait.
@@ -122,74 +115,12 @@ func (l *Lease) Release(ctx context.Context) error {
 	if l.absent() {
 		return errNoLease
 	}
-	l.letGo()
-	if err := l.claim.manager.usable(ctx); err != nil {
-		return err
+	l.claim().Release()
+	if ctx == nil {
+		return errNilContext
 	}
 	if cause := l.Err(); !errors.Is(cause, ErrReleased) {
 		return cause
 	}
-
-	c := l.claim
-	c.mu.Lock()
-	if c.unfinished > 0 && l.freed == nil {
-		l.freed = make(chan struct{})
-	}
-	freed := l.freed
-	c.mu.Unlock()
-	if freed != nil && !await(ctx, freed) {
-		return about(l.parts[0].Name, errors.WithMessage(ctx.Err(), "released, but not yet confirmed"))
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return l.releaseErr
-}
-
-// letGo ends the lease and starts to free its locks.
-func (l *Lease) letGo() {
-	_ = l.Err() // a lease that is past its deadline was lost, not released
-	l.claim.mu.Lock()
-	l.end(ErrReleased)
-	parts := l.claim.takeParts()
-	l.claim.mu.Unlock()
-	release(parts)
-}
-
-// end records why the lease ended, unless it already has. The claim's mutex is held.
-func (l *Lease) end(cause error) {
-	if l.cause.Load() != nil {
-		return
-	}
-	l.cause.Store(&cause)
-	if l.cancel != nil {
-		l.cancel(cause)
-	}
-	m := l.claim.manager
-	lost := errors.Is(cause, ErrLost) && !errors.Is(cause, ErrClosed)
-	if lost {
-		m.journal.log(slog.LevelWarn, "lease lost", slog.String("lock", l.parts[0].Name), slog.Int64("token", int64(l.Token())), slog.Any("cause", cause))
-	}
-	l.claim.caller.ended(cause)
-	m.metrics.holdEnded(l.claim.since, lost)
-}
-
-// partFinished notes the engine's last word on a part, and returns the parts to release because of it.
-// The claim's mutex is held.
-func (l *Lease) partFinished(p *part, err error) []*part {
-	c := l.claim
-	if c.unfinished == 0 && l.freed != nil {
-		close(l.freed)
-	}
-	if err == nil || !slices.Contains(l.parts, p) {
-		return nil
-	}
-	err = about(p.Name, err)
-	l.end(err)
-	if l.releaseErr == nil && !errors.Is(err, ErrClosed) {
-		l.releaseErr = err
-	}
-	if c.scoped {
-		return nil
-	}
-	return c.takeParts()
+	return l.claim().AwaitRelease(ctx)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -15,7 +16,10 @@ import (
 	"go.opentelemetry.io/otel/metric/noop"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
+	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/memfake"
 )
@@ -32,6 +36,7 @@ func TestMetricsAndLogs(t *testing.T) {
 		client.Expire()
 		acquire(t, m, "orders")
 		begin(t.Context(), m, "orders")
+		time.Sleep(2 * time.Second)
 		synctest.Wait()
 
 		var collected metricdata.ResourceMetrics
@@ -46,6 +51,8 @@ func TestMetricsAndLogs(t *testing.T) {
 				for _, point := range data.DataPoints {
 					got[key(point.Attributes)] = float64(point.Value)
 				}
+			case metricdata.Gauge[float64]:
+				got[key(data.DataPoints[0].Attributes)] = data.DataPoints[0].Value
 			case metricdata.Histogram[float64]:
 				for _, point := range data.DataPoints {
 					got[key(point.Attributes)] = point.Sum
@@ -55,6 +62,7 @@ func TestMetricsAndLogs(t *testing.T) {
 		want := map[string]float64{
 			"actorlock.holders{}":                      1,
 			"actorlock.waiters{}":                      1,
+			"actorlock.hold.oldest{}":                  2,
 			"actorlock.losses{}":                       1,
 			"actorlock.hold.duration{}":                3,
 			"actorlock.wait.duration{outcome=granted}": 0,
@@ -69,10 +77,13 @@ func TestMetricsAndLogs(t *testing.T) {
 		if !maps.Equal(got, want) {
 			t.Errorf("got %v\nwant %v", got, want)
 		}
-		for _, line := range []string{`msg="session live"`, `msg="session ended"`, `msg="lease lost" lock=orders`} {
+		for _, line := range []string{`msg="session live" root=memory timeout=10s`, `msg="session ended"`, `msg="lease lost" lock=orders`} {
 			if !strings.Contains(log.String(), line) {
 				t.Errorf("the log lacks %s:\n%s", line, &log)
 			}
+		}
+		if strings.Contains(log.String(), `\n`) {
+			t.Errorf("a record has a line break:\n%s", &log)
 		}
 	})
 }
@@ -84,27 +95,40 @@ func (f writerFunc) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// brokenMeters makes up-down counters that panic.
-type (
-	brokenMeters  struct{ noop.MeterProvider }
-	brokenMeter   struct{ noop.Meter }
-	brokenCounter struct{ noop.Int64UpDownCounter }
-)
-
-func (brokenMeters) Meter(string, ...metric.MeterOption) metric.Meter { return brokenMeter{} }
-
-func (brokenMeter) Int64UpDownCounter(string, ...metric.Int64UpDownCounterOption) (metric.Int64UpDownCounter, error) {
-	return brokenCounter{}, nil
+// brokenMeters makes counters that do nothing but call add.
+type brokenMeters struct {
+	noop.MeterProvider
+	add func()
 }
 
-func (brokenCounter) Add(context.Context, int64, ...metric.AddOption) { panic("meter") }
+type brokenMeter struct {
+	noop.Meter
+	add func()
+}
+
+type brokenCounter struct {
+	noop.Int64Counter
+	add func()
+}
+
+func (p brokenMeters) Meter(string, ...metric.MeterOption) metric.Meter {
+	return brokenMeter{add: p.add}
+}
+
+func (m brokenMeter) Int64Counter(string, ...metric.Int64CounterOption) (metric.Int64Counter, error) {
+	return brokenCounter{add: m.add}, nil
+}
+
+func (c brokenCounter) Add(context.Context, int64, ...metric.AddOption) { c.add() }
 
 func TestBrokenObserversDelayNoLock(t *testing.T) {
 	logTo := func(write writerFunc) lock.Option { return lock.WithLogger(slog.New(slog.NewTextHandler(write, nil))) }
 	for name, option := range map[string]func() lock.Option{
 		"slow log":        func() lock.Option { return logTo(func() { time.Sleep(time.Hour) }) },
 		"panicking log":   func() lock.Option { return logTo(func() { panic("log") }) },
-		"panicking meter": func() lock.Option { return lock.WithMeterProvider(brokenMeters{}) },
+		"exiting log":     func() lock.Option { return logTo(runtime.Goexit) },
+		"slow meter":      func() lock.Option { return lock.WithMeterProvider(brokenMeters{add: func() { time.Sleep(time.Hour) }}) },
+		"panicking meter": func() lock.Option { return lock.WithMeterProvider(brokenMeters{add: func() { panic("meter") }}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFake(t, func(t *testing.T, fake *memfake.Fake) {
@@ -134,5 +158,50 @@ func TestCloseWritesTheLogThatWasKept(t *testing.T) {
 		client.Expire()
 		must(t, m.Close(t.Context()))
 		equal(t, "lines", lines, 1024)
+	})
+}
+
+func TestSnapshotShowsLeasesAndWaiters(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		client := fake.Client("a")
+		m := newManager(t, client)
+		lease, err := m.AcquireAll(t.Context(), []string{"y", "x"}, lock.WithData([]byte("nightly")))
+		must(t, err)
+		time.Sleep(time.Minute)
+		begin(t.Context(), m, "x", lock.Shared())
+		time.Sleep(time.Second)
+		client.Partition()
+		equal(t, "snapshot", fmt.Sprint(m.Snapshot()),
+			fmt.Sprint(lock.Snapshot{
+				Leases:  []lock.Entry{{Names: []string{"x", "y"}, Token: lease.Token(), Data: []byte("nightly"), Age: 61 * time.Second}},
+				Waiters: []lock.Entry{{Names: []string{"x"}, Mode: backend.Mode{Shared: true}, Age: time.Second}},
+			}))
+		time.Sleep(time.Minute)
+		equal(t, "leases after the loss", len(m.Snapshot().Leases), 0)
+	})
+}
+
+func TestSpansLieUnderTheCallers(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		spans := tracetest.NewSpanRecorder()
+		provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
+		m := newManager(t, fake, lock.WithTracerProvider(provider))
+		rival := acquire(t, newManager(t, fake), "x\xff")
+		time.AfterFunc(time.Second, func() { _ = rival.Release(t.Context()) })
+		ctx, caller := provider.Tracer("test").Start(t.Context(), "caller")
+		must(t, m.Do(ctx, "x\xff", func(ctx context.Context, _ *lock.Lease) error {
+			time.Sleep(time.Minute)
+			_, err := m.TryAcquire(ctx, "x\xff")
+			wantError(t, err, lock.ErrBusy)
+			return nil
+		}))
+		must(t, m.Close(t.Context()))
+		var got []string
+		for _, span := range spans.Ended() {
+			equal(t, "parent", span.Parent().SpanID(), caller.SpanContext().SpanID())
+			equal(t, "name", span.Attributes()[0].Value.AsStringSlice()[0], "x\uFFFD")
+			got = append(got, fmt.Sprint(span.Name(), " ", span.EndTime().Sub(span.StartTime()), " ", span.Status().Code))
+		}
+		equal(t, "spans", strings.Join(got, ", "), "actorlock.wait 1s Unset, actorlock.wait 0s Error, actorlock.hold 1m0s Unset")
 	})
 }

@@ -61,10 +61,10 @@ func (m *Manager) inBackground(r *Request, call func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	r.stop = cancel
 	r.owner.adopt(r)
-	entered := m.usable(ctx) == nil && m.enter()
+	entered := m.usable(ctx) == nil && m.book.Enter()
 	go func() {
 		if entered {
-			defer m.leave()
+			defer m.book.Leave()
 		}
 		defer r.owner.forget(r)
 		defer cancel()

@@ -6,6 +6,9 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/pkg/errors"
+
+	"github.com/actorlock/actorlock/internal/claim"
+	"github.com/actorlock/actorlock/internal/errs"
 )
 
 var errNoOwner = errors.New("the actor's Props lack Manager.Owner(), so nothing would release its locks")
@@ -90,7 +93,7 @@ func resumable[T any](r *Request, c actor.Context, then func(T, error)) bool {
 		r.reject(c, errNilFunction)
 	case r.owner == nil:
 		var nothing T
-		then(nothing, about(r.name, errNoOwner))
+		then(nothing, errs.ForLock(r.name, errNoOwner))
 	default:
 		r.reenter = reentry(c)
 	}
@@ -102,22 +105,24 @@ func (r *Request) reject(c actor.Context, mistake error) {
 	if c == nil {
 		return
 	}
-	c.Send(c.Self(), &Failed{Request: r, Name: r.name, Err: about(r.name, mistake)})
+	c.Send(c.Self(), &Failed{Request: r, Name: r.name, Err: errs.ForLock(r.name, mistake)})
 }
 
 func (m *Manager) submit(r *Request, names []string, options []RequestOption) {
 	err := m.usable(context.Background())
-	var c *claim
+	var terms claim.Terms
 	if err == nil {
-		c, err = m.newClaim(names, options, r, r.then != nil)
+		terms, err = newTerms(names, options)
 	}
 	if err != nil {
 		r.failed(err)
 		return
 	}
-	r.stop = c.cancel
+	terms.Tended = terms.Tended || r.then != nil
+	c := m.book.New(context.Background(), terms, requestHolder{r})
+	r.stop = c.Cancel
 	r.owner.adopt(r)
-	c.start()
+	c.Start()
 }
 
 func (r *Request) granted(lease *Lease) {
@@ -150,17 +155,17 @@ func (r *Request) ended(cause error) {
 // runUnder calls a RequestFunc function, with the lease only if that has survived the wait in the mailbox.
 func (r *Request) runUnder(lease *Lease) {
 	defer r.owner.forget(r)
-	defer lease.letGo()
-	m, err := lease.claim.manager, lease.Err()
+	defer lease.claim().Release()
+	m, err := lease.claim().Book(), lease.Err()
 	switch {
 	case r.cancelled.Load():
-		r.then(nil, about(r.name, context.Canceled))
+		r.then(nil, errs.ForLock(r.name, context.Canceled))
 	case err != nil:
 		r.then(nil, err)
-	case !m.enter():
-		r.then(nil, about(r.name, ErrClosed))
+	case !m.Enter():
+		r.then(nil, errs.ForLock(r.name, ErrClosed))
 	default:
-		defer m.leave()
+		defer m.Leave()
 		r.then(lease, nil)
 	}
 }
@@ -182,7 +187,7 @@ func (r *Request) admit(message notice) notice {
 		return nil
 	case *Granted:
 		if r.cancelled.Load() && !r.told {
-			return &Failed{Request: r, Name: r.name, Err: about(r.name, context.Canceled)}
+			return &Failed{Request: r, Name: r.name, Err: errs.ForLock(r.name, context.Canceled)}
 		}
 		r.told = true
 	case *Lost, *LeaderChanged:
@@ -206,3 +211,10 @@ func reentry(c actor.Context) func(run func()) {
 	c.ReenterAfter(future, func(run any, _ error) { run.(func())() })
 	return func(run func()) { process.SendUserMessage(future.PID(), run) }
 }
+
+type requestHolder struct{ *Request }
+
+func (h requestHolder) Granted(c *claim.Claim) { h.granted((*Lease)(c)) }
+func (h requestHolder) Failed(err error)       { h.failed(err) }
+func (h requestHolder) Wanted()                {}
+func (h requestHolder) Ended(cause error)      { h.ended(cause) }

@@ -1,0 +1,78 @@
+package claim
+
+import (
+	"context"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/actorlock/actorlock/internal/errs"
+	"github.com/actorlock/actorlock/internal/session"
+)
+
+// StartDraining refuses new requests and fails those that wait, unless they are nested, and tells every holder that
+// its lease is wanted.
+func (b *Book) StartDraining() {
+	b.startDraining()
+	b.mu.Lock()
+	claims := b.all()
+	b.mu.Unlock()
+	b.engine.StopLingering()
+	for _, c := range claims {
+		c.mu.Lock()
+		if c.stage == holding {
+			c.want()
+		} else if !c.terms.Nested {
+			c.stop(errs.ErrClosed)
+		}
+		c.unlock()
+	}
+}
+
+// AwaitDrained waits, while ctx lasts, until every lease has been released and no code runs that Close waits for.
+func (b *Book) AwaitDrained(ctx context.Context) error {
+	if b.claims.Wait(ctx) && b.running.Wait(ctx) {
+		return nil
+	}
+	return errors.WithMessagef(ctx.Err(), "lock: the manager is still draining, with %d leases left", b.Load().Holders)
+}
+
+// Close fails every waiter and ends every lease. A lock passes on at once, unless code still runs under it. The
+// sessions are closed with the last lock, which may be after Close has returned.
+func (b *Book) Close(ctx context.Context) error {
+	began := time.Now()
+	b.endClaims()
+	var cutShort error
+	if b.running.Wait(ctx) {
+		began = time.Now()
+	} else {
+		cutShort = errors.WithMessage(ctx.Err(), "lock: work is still running, and keeps its locks until it returns")
+	}
+	// A claim that outlasts this belongs to running code, which may be our caller. The brief wait also lets the
+	// deletion of all other tickets get out before the process exits.
+	brief, cancel := context.WithDeadline(context.Background(), began.Add(session.BriefTry))
+	defer cancel()
+	if !b.claims.Wait(brief) {
+		return cutShort
+	}
+	b.sessions.Close()
+	return errs.Both(cutShort, b.sessions.Wait(ctx))
+}
+
+func (b *Book) endClaims() {
+	b.mu.Lock()
+	b.closed = true
+	claims := b.all()
+	b.mu.Unlock()
+	b.engine.StopLingering()
+	// Waiters come first, so that no lock is handed to one.
+	for _, c := range claims {
+		c.mu.Lock()
+		if c.stop(errs.ErrClosed); c.stage == holding {
+			c.end(errs.ForLock(c.terms.Names[0], errClosed))
+			c.releaseUntended()
+		}
+		c.unlock()
+	}
+	b.startDraining()
+}

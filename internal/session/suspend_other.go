@@ -1,0 +1,7 @@
+//go:build !linux
+
+package session
+
+import "time"
+
+func askKernel() time.Duration { return 0 }
