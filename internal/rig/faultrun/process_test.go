@@ -107,6 +107,11 @@ func (p *process) hasExited() bool {
 func (p *process) finish(t *testing.T) {
 	t.Helper()
 	p.cue(t)
+	p.awaitSuccess(t)
+}
+
+func (p *process) awaitSuccess(t *testing.T) {
+	t.Helper()
 	await(t, "a client to exit", p.hasExited)
 	if !p.cmd.ProcessState.Success() {
 		t.Fatalf("a client ended with %s", p.cmd.ProcessState)

@@ -28,8 +28,9 @@ type recorder struct {
 	byClient map[int]history.Lease
 	byLock   map[string]history.Lease
 	// Most holds are far shorter than a fault, so one client at a time is made to keep a lease.
-	wantedClient int
-	kept         leaseKey
+	wantedClient   int
+	wantedFunction bool
+	kept           leaseKey
 }
 
 type leaseKey struct {
@@ -86,7 +87,7 @@ func (r *recorder) Note(lease history.Lease, keep *bool) error {
 		if lease.Granted > r.byLock[lease.Lock].Granted {
 			r.byLock[lease.Lock] = lease
 		}
-		if lease.Client == r.wantedClient && !lease.Shared {
+		if lease.Client == r.wantedClient && !lease.Shared && (lease.Function || !r.wantedFunction) {
 			r.wantedClient, r.kept = 0, key
 		}
 	}
@@ -95,17 +96,19 @@ func (r *recorder) Note(lease history.Lease, keep *bool) error {
 	return nil
 }
 
-// keepNextLease makes a client keep its next exclusive lease. With 0 it only lets the kept lease go.
-func (r *recorder) keepNextLease(client int) {
+// keepNextLease makes a client keep its next exclusive lease, or the next that a function holds.
+// With 0 it only lets the kept lease go.
+func (r *recorder) keepNextLease(client int, function bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.wantedClient, r.kept = client, leaseKey{}
+	r.wantedClient, r.wantedFunction, r.kept = client, function, leaseKey{}
 }
 
-func (r *recorder) isLeaseKept() bool {
+// keptLock returns the name of the kept lease's lock, or "".
+func (r *recorder) keptLock() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.kept != leaseKey{}
+	return r.kept.lock
 }
 
 func (r *recorder) isKeptLockTakenOver() bool {

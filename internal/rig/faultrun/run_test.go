@@ -104,9 +104,11 @@ func (r *run) await(what string, holds func() bool) {
 }
 
 // holdLock returns once a client holds a lock, which it keeps until the fault has healed.
-func (r *run) holdLock(c *client) {
-	r.recorder.keepNextLease(c.id)
-	r.await("the victim to hold a lock", r.recorder.isLeaseKept)
+func (r *run) holdLock(c *client) { r.hold(c, false) }
+
+func (r *run) hold(c *client, inFunction bool) {
+	r.recorder.keepNextLease(c.id, inFunction)
+	r.await("the victim to hold a lock", func() bool { return r.recorder.keptLock() != "" })
 }
 
 // letTimePass gives a fault a length on either side of the session timeout.
@@ -135,7 +137,7 @@ func (r *run) heal(fault string) {
 		}
 		calm.Clients = append(calm.Clients, c.id)
 	}
-	r.recorder.keepNextLease(0)
+	r.recorder.keepNextLease(0, false)
 
 	calm.From = now()
 	defer func() {

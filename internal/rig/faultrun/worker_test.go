@@ -7,6 +7,10 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/rpc"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/pkg/errors"
@@ -20,6 +24,8 @@ var lockNames = []string{"a", "a/b", "c"}
 
 var largeData = make([]byte, 64<<10)
 
+const drainSignal, closeSignal = syscall.SIGTERM, syscall.SIGINT
+
 // goroutinesPerLock is more than one, so that requests share tickets and hand over locally.
 const goroutinesPerLock = 2
 
@@ -28,6 +34,7 @@ type worker struct {
 	id       int
 	manager  *lock.Manager
 	recorder *rpc.Client
+	closing  atomic.Bool
 }
 
 // runWorker works until its first cue. It keeps its session until the second, so that an orphan would show.
@@ -40,7 +47,7 @@ func runWorker(spec clientSpec) error {
 	if err != nil {
 		return errors.Wrap(err, "dial the recorder")
 	}
-	w := worker{id: spec.ID, manager: manager, recorder: recorder}
+	w := &worker{id: spec.ID, manager: manager, recorder: recorder}
 
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {
@@ -48,13 +55,21 @@ func runWorker(spec clientSpec) error {
 		stop()
 	}()
 	loops, ctx := errgroup.WithContext(ctx)
+	idle, signals := make(chan error, 1), make(chan os.Signal, 1)
+	signal.Notify(signals, drainSignal, closeSignal)
 	for _, name := range lockNames {
 		for range goroutinesPerLock {
 			loops.Go(func() error { return w.loop(ctx, name) })
 		}
 	}
-	if err := loops.Wait(); err != nil {
-		return err
+	go func() { idle <- loops.Wait() }()
+	select {
+	case err := <-idle:
+		if err != nil {
+			return err
+		}
+	case which := <-signals:
+		return w.shutDown(which, idle)
 	}
 	if err := say("idle"); err != nil {
 		return err
@@ -63,7 +78,20 @@ func runWorker(spec clientSpec) error {
 	return manager.Close(context.Background())
 }
 
-func (w worker) loop(ctx context.Context, name string) error {
+func (w *worker) shutDown(how os.Signal, idle <-chan error) error {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	var err error
+	if how == drainSignal {
+		err = unless(w.manager.Drain(context.Background()), lock.ErrUnavailable)
+	} else {
+		w.closing.Store(true)
+		err = unless(w.manager.Close(ended), lock.ErrUnavailable, context.Canceled)
+	}
+	return cmp.Or(err, unless(<-idle, lock.ErrClosed), unless(w.manager.Close(context.Background()), lock.ErrUnavailable))
+}
+
+func (w *worker) loop(ctx context.Context, name string) error {
 	for ctx.Err() == nil {
 		if err := w.cycle(ctx, name); err != nil {
 			return errors.WithMessagef(err, "client %d, lock %s", w.id, name)
@@ -75,7 +103,7 @@ func (w worker) loop(ctx context.Context, name string) error {
 	return nil
 }
 
-func (w worker) cycle(ctx context.Context, name string) error {
+func (w *worker) cycle(ctx context.Context, name string) error {
 	var options []lock.RequestOption
 	shared := rand.N(5) == 0
 	if shared {
@@ -93,18 +121,22 @@ func (w worker) cycle(ctx context.Context, name string) error {
 	}
 
 	var record history.Lease
+	function := rand.N(2) == 0
 	var failure error // the rig's own, which must not pass for the lock's
 	work := func(_ context.Context, lease *lock.Lease) error {
 		record = describe(name, lease)
-		record.Client, record.Shared = w.id, shared
+		record.Client, record.Shared, record.Function = w.id, shared, function
 		failure = w.use(lease, &record)
 		// Recorded first, or a kill would leave a released lease looking held until its deadline.
 		record.Released = now()
+		if !function && w.closing.Load() {
+			record.Certain = record.Seen // Close waits only for functions
+		}
 		failure = cmp.Or(failure, w.call("Note", record, new(bool)))
 		return nil
 	}
 	var err error
-	if rand.N(2) == 0 {
+	if function {
 		err = w.manager.Do(ctx, name, work, options...)
 		if record.Kept = err == nil; record.Kept {
 			err = w.call("Note", record, new(bool))
@@ -120,7 +152,7 @@ func (w worker) cycle(ctx context.Context, name string) error {
 }
 
 // use is a careless holder: it writes whether or not its lease has lasted, and leaves it to the store to refuse.
-func (w worker) use(lease *lock.Lease, record *history.Lease) error {
+func (w *worker) use(lease *lock.Lease, record *history.Lease) error {
 	update := history.Access{Lock: record.Lock, Token: record.Token}
 	if rand.N(10) == 0 {
 		lease.Ticket() // which keeps the next holder from sharing it
@@ -147,7 +179,7 @@ func (w worker) use(lease *lock.Lease, record *history.Lease) error {
 	return w.call("Access", update, new(int64))
 }
 
-func (w worker) call(method string, argument, reply any) error {
+func (w *worker) call(method string, argument, reply any) error {
 	return errors.Wrap(w.recorder.Call("recorder."+method, argument, reply), method)
 }
 

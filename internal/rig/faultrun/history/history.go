@@ -24,7 +24,9 @@ type Lease struct {
 	Client int
 	Lock   string
 	Shared bool
-	Token  int64
+	// Function says that the lease was held by a function given to Do.
+	Function bool
+	Token    int64
 	// Granted is when the client first saw the lease.
 	Granted Time
 	// Certain is the latest time that the lease vouched for, or 0 if it was lost at first sight.
