@@ -12,15 +12,16 @@ import (
 	"github.com/actorlock/actorlock/internal/serial"
 )
 
-// breakGrace is how long work has to stop after a break, before its lock passes on all the same.
-const breakGrace = time.Second
+// BreakGrace is how long work has to stop after a break, before its lock passes on all the same.
+const BreakGrace = time.Second
 
 var (
 	// ErrReleased ends a lease that its holder released.
 	ErrReleased = errors.New("lease released")
 
 	errClosed = errs.Both(errs.ErrLost, errs.ErrClosed)
-	errBroken = errs.Both(errs.ErrLost, errors.New("the lock was broken"))
+	// ErrBroken ends a lease whose ticket was marked. Its lock is kept for BreakGrace.
+	ErrBroken = errs.Both(errs.ErrLost, errors.New("the lock was broken"))
 )
 
 // signals are made on demand, as most leases need none.
@@ -51,9 +52,9 @@ func (c *Claim) heardWhileHolding(p *part, news engine.News) {
 	case news.Step == engine.Wanted:
 		c.want()
 	case news.Step == engine.Revoked && c.stage == holding:
-		c.lose(errs.ForLock(p.Name, errBroken))
+		c.lose(errs.ForLock(p.Name, ErrBroken))
 		if c.timer == nil {
-			c.setTimer(breakGrace, c.Release)
+			c.setTimer(BreakGrace, c.Release)
 		}
 	case news.Err != nil && !errors.Is(news.Err, errs.ErrClosed):
 		c.lose(errs.ForLock(p.Name, news.Err))
