@@ -2,147 +2,166 @@ package main
 
 import (
 	"cmp"
-	"flag"
-	"io"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/pkg/errors"
+	"github.com/spf13/pflag"
 
-	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/lock"
 )
+
+// unset is the wait of a command line that gives none.
+const unset time.Duration = -1
 
 // commandLine is what the user asked for.
 type commandLine struct {
-	action  func(*commandLine) error
-	url     string
-	name    string // a prefix, for ls
-	command []string
-	wait    *time.Duration
+	action func(*commandLine) error
+	url    string
+	name   string // a prefix, for ls
+	wait   time.Duration
 
-	noWait, shared, json, yes bool
-	permits                   int
-	data                      string
+	// run
+	command                        []string
+	script, data                   string
+	minHold, maxHold               time.Duration
+	permits, busyStatus            int
+	noWait, shared, quiet, verbose bool
+
+	// ls
+	json bool
+
+	// break
+	yes, force bool
+	chosen     lock.Ticket // a holder must match its Host, PID and Key, where they are set
 }
 
-var backendURL = regexp.MustCompile(`(?i)^\s*(zk|etcd)://`)
+var (
+	backendURL   = regexp.MustCompile(`(?i)^\s*(zk|zookeeper|etcd3?|postgres(ql)?)://`)
+	errURLAsName = errors.New("the backend's URL goes after --url, and not in place of a lock's name")
+)
 
-func parse(args []string) (*commandLine, error) {
-	line := &commandLine{permits: 1}
-	flags := flag.NewFlagSet("", flag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	// An empty --url must not fall back on the environment, which may name another backend.
-	flags.StringVar(&line.url, "url", os.Getenv("ACTORLOCK_URL"), "")
-	flags.Func("wait", "", line.setWait)
-	flags.Func("w", "", line.setWait)
-	if err := parseFlags(flags, args); err != nil {
-		return nil, err
-	}
-	verb := flags.Arg(0)
-	if err := line.choose(verb, flags); err != nil {
-		return nil, err
-	}
-
-	args = flags.Args()[1:]
-	if err := parseFlags(flags, args); err != nil {
-		return nil, err
-	}
+// readRun takes what follows run's first flags: a name, more flags, and a command.
+func (l *commandLine) readRun(flags *pflag.FlagSet, args []string) error {
 	// In "run -- make all" the name is missing, whereas "run -- -odd -- make" has one that looks like a flag.
-	afterDashes := slices.Contains(args[:len(args)-flags.NArg()], "--")
-	if flags.NArg() > 0 && (verb != "run" || !afterDashes || flags.Arg(1) == "--") {
-		line.name = flags.Arg(0)
-		if err := parseFlags(flags, flags.Args()[1:]); err != nil {
-			return nil, err
+	if len(args) > 0 && (flags.ArgsLenAtDash() != 0 || len(args) > 1 && args[1] == "--") {
+		if err := flags.Parse(args[1:]); err != nil {
+			return err
 		}
+		l.name, l.command = args[0], flags.Args()
 	}
-	line.command = flags.Args()
-	return line, line.check(verb)
-}
-
-func parseFlags(flags *flag.FlagSet, args []string) error {
-	err := flags.Parse(args)
-	if err == nil || errors.Is(err, flag.ErrHelp) {
+	if help, _ := flags.GetBool("help"); help {
+		return pflag.ErrHelp
+	}
+	if err := cmp.Or(checkRunName(l.name), l.checkRunFlags()); err != nil {
 		return err
 	}
-	return usageError("%v (see actorlock --help)", err)
+	if l.script != "" {
+		l.command = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", l.script}
+	}
+	// With --min-hold, a host that waited its turn would run the job again.
+	if l.noWait || l.minHold > 0 && l.wait == unset {
+		l.wait = 0
+	}
+	l.action = run
+	return nil
 }
 
-// choose sets the action, and adds the flags that only it has.
-func (l *commandLine) choose(verb string, flags *flag.FlagSet) error {
-	toggle := func(value *bool, names ...string) {
-		for _, name := range names {
-			flags.BoolVar(value, name, false, "")
-		}
-	}
-	switch verb {
-	case "run":
-		l.action = run
-		toggle(&l.noWait, "no-wait", "n")
-		toggle(&l.shared, "shared", "s")
-		flags.Func("permits", "", l.setPermits)
-		flags.StringVar(&l.data, "data", "", "")
-	case "ls":
-		l.action = list
-		toggle(&l.json, "json")
-	case "break":
-		l.action = breakLock
-		toggle(&l.yes, "yes", "y")
-	case "help":
-		return flag.ErrHelp
-	case "":
-		return usageError("say run, ls or break (see actorlock --help)")
-	default:
-		return usageError("%q is not run, ls or break (see actorlock --help)", verb)
+// checkRunName refuses a name that looks like another, as the two would not exclude each other.
+func checkRunName(name string) error {
+	invisible := func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
+	switch {
+	case name == "":
+		return errors.New("run needs the name of a lock")
+	case backendURL.MatchString(name):
+		return errURLAsName
+	case strings.Contains(name, "\r"):
+		return errors.Errorf("the name %q has a carriage return: does it come from a file with Windows line ends?", name)
+	case strings.ContainsFunc(name, unicode.IsControl):
+		return errors.Errorf("the name %q has a control character", name)
+	case strings.TrimFunc(name, invisible) != name:
+		return errors.Errorf("the name %q starts or ends with white space or an invisible character", name)
+	case strings.HasPrefix(name, "/"):
+		return errors.Errorf("the name %q starts with a slash: a lock has a name, such as backup, and is not a file", name)
+	case strings.HasSuffix(name, "/"):
+		return errors.Errorf("the name %q ends with a slash, which would make it another lock than %q", name, strings.TrimRight(name, "/"))
 	}
 	return nil
 }
 
-func (l *commandLine) check(verb string) error {
+func (l *commandLine) checkRunFlags() error {
+	switch {
+	case l.script == "" && len(l.command) == 0:
+		return errors.New("run needs a command: actorlock run NAME -- COMMAND")
+	case l.script != "" && len(l.command) > 0:
+		return errors.Errorf("-c takes the whole command in quotes, but %q follows it", l.command[0])
+	case l.noWait && l.wait > 0:
+		return errors.New("give --wait or --no-wait, not both")
+	case l.shared && l.permits > 1:
+		return errors.New("give --shared or --permits, not both")
+	case l.quiet && l.verbose:
+		return errors.New("give --quiet or --verbose, not both")
+	case l.maxHold > 0 && l.minHold > l.maxHold:
+		return errors.New("--min-hold is longer than --max-hold")
+	}
+	return nil
+}
+
+// readOneName takes the argument of ls or break. Any name will do, since a program may have made the lock.
+func (l *commandLine) readOneName(args []string) error {
+	if len(args) > 0 {
+		l.name = args[0]
+	}
 	switch {
 	case backendURL.MatchString(l.name):
-		return usageError("the backend's URL goes after --url, and not in place of a lock's name")
-	case verb != "ls" && l.name == "":
-		return usageError("%s needs the name of a lock (see actorlock --help)", verb)
-	case verb == "run" && len(l.command) == 0:
-		return usageError("run needs a command: actorlock run NAME -- COMMAND")
-	case verb != "run" && len(l.command) > 0:
-		return usageError("%s takes one name, but %q follows it", verb, l.command[0])
-	case verb != "run" && l.patience() == 0:
-		return usageError("%s needs some time to reach the backend: --wait cannot be 0", verb)
-	case l.noWait && l.wait != nil:
-		return usageError("give --wait or --no-wait, not both")
-	case l.shared && l.permits > 1:
-		return usageError("give --shared or --permits, not both")
+		return errURLAsName
+	case len(args) > 1:
+		return errors.Errorf("it takes one name, but %q follows it", args[1])
+	case l.wait == 0:
+		return errors.New("it needs some time to reach the backend: --wait cannot be 0")
 	}
 	return nil
 }
 
-func (l *commandLine) setWait(text string) error {
-	text = strings.ToLower(strings.ReplaceAll(text, " ", ""))
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
+func (l *commandLine) waitOr(usual time.Duration) time.Duration {
+	if l.wait == unset {
+		return usual
 	}
-	wait, err := time.ParseDuration(text)
-	if err != nil || wait < 0 {
-		return errors.New("write a time as 30s, 5m, 1h30m or a number of seconds")
-	}
-	l.wait = &wait
-	return nil
+	return l.wait
 }
 
-func (l *commandLine) setPermits(text string) (err error) {
-	if l.permits, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || l.permits < 1 || l.permits > backend.MaxPermits {
-		return errors.Errorf("write a number from 1 to %d", backend.MaxPermits)
+func timeInto(d *time.Duration) func(string) error {
+	return func(text string) (err error) {
+		text = strings.ToLower(strings.Join(strings.Fields(text), ""))
+		if _, err := strconv.ParseFloat(text, 64); err == nil {
+			text += "s"
+		}
+		if *d, err = time.ParseDuration(text); err != nil || *d < 0 {
+			return errors.New("write a time as 30s, 5m, 1h30m or a number of seconds")
+		}
+		return nil
 	}
-	return nil
 }
 
-// patience is how long ls and break wait for each answer.
-func (l *commandLine) patience() time.Duration {
-	wait := backendPatience
-	return *cmp.Or(l.wait, &wait)
+func numberInto(n *int, least, most int) func(string) error {
+	return func(text string) (err error) {
+		if *n, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || *n < least || *n > most {
+			return errors.Errorf("write a number from %d to %d", least, most)
+		}
+		return nil
+	}
+}
+
+// wordInto refuses an empty text, or else a shell variable that is not set would choose every holder.
+func wordInto(word *string) func(string) error {
+	return func(text string) error {
+		if *word = strings.TrimSpace(text); *word == "" {
+			return errors.New("it is empty")
+		}
+		return nil
+	}
 }

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/lock"
 )
 
@@ -63,6 +66,51 @@ func TestBreakAsksAndEvictsOnlyWhomItShowed(t *testing.T) {
 	s.awaitTickets(m, "job", 0)
 }
 
+func TestLsSaysWhereItFoundNothing(t *testing.T) {
+	s := newSite(t, "zk", steady)
+	addr := s.network.Addr()
+	output := s.expect("actorlock ls none --url 'zk://user:hunter2@"+addr+"?session_timeout=1m'", 0, `"none"`, "zk://"+addr+" under the root ")
+	if strings.Contains(output, "hunter2") {
+		t.Errorf("it echoed the password: %s", output)
+	}
+}
+
+func TestBreakChoosesAHolder(t *testing.T) {
+	s := newSite(t, "zk", steady)
+	m := s.manager()
+	kept, named := s.hold(m, "job", lock.Shared()), s.hold(m, "job", lock.Shared(), lock.WithData([]byte("named")))
+	reader := s.start("actorlock run -s job -c 'echo started; exec sleep 120'")
+	reader.Await("started")
+	host := strings.ToUpper(s.awaitTickets(m, "job", 3)[0].Host)
+
+	s.expect(fmt.Sprint("actorlock break -y job --host elsewhere --pid ", reader.Pid), exitNotEvicted, "no holder")
+	s.expect(fmt.Sprint("actorlock break -y job --host ", host, " --pid ", reader.Pid), 0)
+	reader.Exits(exitLost)
+	s.expect("actorlock break -y job --ticket "+named.Ticket(), 0)
+	if tickets := s.awaitTickets(m, "job", 1); tickets[0].Key != kept.Ticket() || kept.Err() != nil || named.Err() == nil {
+		t.Errorf("want only the first holder left, got %v, with %v and %v", tickets, kept.Err(), named.Err())
+	}
+}
+
+func TestBreakDeletesOnlyWithForce(t *testing.T) {
+	s := newSite(t, "zk", steady)
+	m := s.manager()
+	b, err := backend.Open(s.url)
+	s.check(err)
+	_, otherLibrary := drive.Open(t, b)
+	otherLibrary.MustCreate("foreign")
+	frozen := s.start("actorlock run frozen -c 'echo started; exec sleep 120'")
+	frozen.Await("started")
+	s.check(frozen.Signal(syscall.SIGSTOP))
+
+	for name, says := range map[string]string{"foreign": "cannot be asked", "frozen": "has not yet"} {
+		s.expect("actorlock break -y -w 2 "+name, exitNotEvicted, says, "--force")
+		s.awaitTickets(m, name, 1)
+		s.expect("actorlock break -y --force "+name, 0, "evicted")
+		s.awaitTickets(m, name, 0)
+	}
+}
+
 func TestRefusalsKeepThePasswordOut(t *testing.T) {
 	s := newSite(t, "zk", steady)
 	s.network.Cut()
@@ -83,7 +131,9 @@ func TestRefusalsKeepThePasswordOut(t *testing.T) {
 		{"ls ---url=" + url, exitUsage, "syntax"},
 		{url + " ls", exitUsage, "is not run"},
 		{"run job " + url, exitNotFound, "cannot run"},
-		{"run --help", 0, "usage:"},
+		{"run --help", 0, "Usage:"},
+		{"ls --url etcd://http://" + s.network.Addr(), exitUsage, "leave that out"},
+		{"ls -w postgres:///db?password=hunter2", exitUsage, "write a time"},
 	} {
 		if output := s.expect("actorlock "+test.line, test.status, test.says); strings.Contains(output, "hunter2") {
 			t.Errorf("%q echoed the password: %s", test.line, output)

@@ -3,30 +3,26 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
-	"os"
 	"os/exec"
-	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/cmd/actorlock/internal/watchdog"
+	"github.com/actorlock/actorlock/internal/claim"
 	"github.com/actorlock/actorlock/lock"
 )
-
-// quietWait is how long a wait goes unremarked.
-const quietWait = 500 * time.Millisecond
 
 func serveIfWatchdog() { watchdog.ServeIfAsked() }
 
 func run(line *commandLine) error {
 	var outcome watchdog.Outcome
-	err := withManager(line.url, func(m *lock.Manager) (err error) {
-		outcome, err = runLocked(m, line)
+	err := withStore(line.url, func(s store) (err error) {
+		outcome, err = runLocked(s.Manager, line)
 		return err
 	})
 	switch {
@@ -58,21 +54,60 @@ func runLocked(m *lock.Manager, line *commandLine) (outcome watchdog.Outcome, er
 	if err != nil {
 		return outcome, err
 	}
+	return supervise(dog, path, lease, line)
+}
 
-	job := watchdog.Job{Path: path, Args: line.command, Env: []string{"ACTORLOCK_TOKEN=" + strconv.FormatInt(int64(lease.Token()), 10)}}
-	outcome, err = dog.Run(job, lease, func(note string) { say("%s", note) })
-	lost := release(lease)
-	switch {
-	case err != nil:
-		return outcome, err
-	case outcome.StartError != 0:
-		return outcome, cannotRun(line.command[0], outcome.StartError)
-	case outcome.Stopped && lost == nil:
-		return outcome, exitError{exitLost, errors.Errorf("the command was stopped: the backend did not confirm lock %q in time", line.name)}
-	case outcome.Stopped:
-		return outcome, errors.WithMessage(lost, "the command was stopped")
+// supervise runs the command, and gives the lock up.
+func supervise(dog *watchdog.Watchdog, path string, lease *lock.Lease, line *commandLine) (watchdog.Outcome, error) {
+	holdUntil := time.Now().Add(line.minHold)
+	job := watchdog.Job{Path: path, Args: line.command, Env: environment(line.name, lease), Limit: line.maxHold}
+	outcome, err := dog.Run(job, guardedLease{lease}, func(note string) { say("%s", note) })
+	if err != nil || failureOf(outcome, lease.Err(), line) != nil || outcome.Cancelled || time.Now().After(holdUntil) {
+		return outcome, cmp.Or(err, failureOf(outcome, release(lease), line))
 	}
-	return outcome, errors.WithMessage(lost, "the command may have run without the lock")
+	// The command's status stands whatever ends the hold, but Ctrl-C must also end the script that called us.
+	if dog.UntilSignal(func(ctx context.Context) { hold(ctx, lease, holdUntil) }) == syscall.SIGINT {
+		outcome.Signal = syscall.SIGINT
+	}
+	if lost := release(lease); lost != nil {
+		say("the command had finished, but --min-hold was cut short: %v", lost)
+	}
+	return outcome, nil
+}
+
+// guardedLease is a lease as the watchdog sees it.
+type guardedLease struct{ *lock.Lease }
+
+func (l guardedLease) Grace() time.Duration {
+	if errors.Is(l.Err(), claim.ErrBroken) {
+		return claim.BreakGrace
+	}
+	return 0
+}
+
+// failureOf says why a command's own status does not count, given the lease's error just after the command ended.
+func failureOf(outcome watchdog.Outcome, lost error, line *commandLine) error {
+	switch {
+	case outcome.StartError != 0:
+		return cannotRun(line.command[0], outcome.StartError)
+	case outcome.Stopped && lost == nil:
+		return exitError{exitLost, errors.Errorf("the command was stopped: the backend did not confirm lock %q in time", line.name)}
+	case outcome.Stopped:
+		return errors.WithMessage(lost, "the command was stopped")
+	case lost != nil:
+		return errors.WithMessage(lost, "the command may have run without the lock")
+	case outcome.Overran:
+		return exitError{exitOverran, errors.Errorf("the command was stopped: it ran for the %v that --max-hold allows", line.maxHold)}
+	}
+	return nil
+}
+
+func hold(ctx context.Context, lease *lock.Lease, until time.Time) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Until(until)):
+	case <-lease.Context().Done():
+	}
 }
 
 func cannotRun(command string, cause error) error {
@@ -86,57 +121,9 @@ func cannotRun(command string, cause error) error {
 	return exitError{status, errors.WithMessagef(cause, "cannot run %q", command)}
 }
 
-func acquire(ctx context.Context, m *lock.Manager, line *commandLine) (*lock.Lease, error) {
-	options := []lock.RequestOption{lock.WithData([]byte(line.data))}
-	if line.shared {
-		options = append(options, lock.Shared())
-	} else {
-		options = append(options, lock.Permits(line.permits))
-	}
-	if line.noWait || line.wait != nil && *line.wait == 0 {
-		ctx, cancel := context.WithTimeout(ctx, backendPatience)
-		defer cancel()
-		return m.TryAcquire(ctx, line.name, options...)
-	}
-	if line.wait != nil {
-		options = append(options, lock.Wait(*line.wait))
-	}
-
-	var explaining sync.WaitGroup
-	defer explaining.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	explaining.Go(func() { explainWait(ctx, m, line.name) })
-	return m.Acquire(ctx, line.name, options...)
-}
-
-// explainWait says whom a wait is for, on a terminal. A backend that does not answer is worth a line in a log too.
-func explainWait(ctx context.Context, m *lock.Manager, name string) {
-	select {
-	case <-ctx.Done():
-		return
-	case <-time.After(quietWait):
-	}
-	soon, cancel := context.WithTimeout(ctx, partingPatience)
-	defer cancel()
-	if err := m.Ready(soon); err != nil && ctx.Err() == nil {
-		say("waiting for the backend: %v", err)
-	}
-	if !isTerminal(os.Stderr) || m.Ready(ctx) != nil {
-		return
-	}
-	switch holders, _ := holdersOf(ctx, m, name, backendPatience); {
-	case len(holders) == 0, ctx.Err() != nil:
-	case len(holders) == 1:
-		say("waiting for lock %q, held by %s", name, owner(holders[0]))
-	default:
-		say("waiting for lock %q, held by %s and %d more", name, owner(holders[0]), len(holders)-1)
-	}
-}
-
 // release gives the lock up, and returns an error only if it had been lost.
 func release(lease *lock.Lease) error {
-	ctx, cancel := context.WithTimeout(context.Background(), partingPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), briefTimeout)
 	defer cancel()
 	err := lease.Release(ctx)
 	if err == nil || errors.Is(err, lock.ErrLost) {

@@ -40,10 +40,73 @@ func TestRunModes(t *testing.T) {
 	s.hold(m, "read", lock.Shared())
 	s.hold(m, "pool", lock.Permits(2))
 	s.expect("actorlock run read --shared -n -- echo ran", 0, "ran")
-	s.expect("actorlock run read -n -- echo ran", exitBusy, `"read"`)
+	s.expect("actorlock run read -n -- echo ran", exitBusy, `"read"`, "held by pid "+strconv.Itoa(os.Getpid()))
 	s.expect("actorlock run --permits 2 -n pool -- echo ran", 0, "ran")
 	s.expect("actorlock run --permits 3 -n pool -- echo ran", exitFailure, "permits")
-	s.expect("actorlock run read --wait 2 -- echo ran", exitBusy)
+	s.expect("actorlock run read --wait 2 -E 3 --verbose -- echo ran", 3, "waiting for lock", "is busy, held by pid")
+}
+
+func TestNestedRun(t *testing.T) {
+	s := newSite(t, "zk", steady)
+	otherSpelling, _ := s.store.URL(steady)
+	otherStore, _ := testprogram.NewStore(t, "zk").URL(steady)
+	s.expect("actorlock run job -- actorlock run job true", exitUsage, "would wait for itself")
+	s.expect("actorlock run -s 'a&b' -- actorlock run c -- actorlock run -snq -E0 --url '"+otherSpelling+"' 'a&b' true", exitUsage, "would wait for itself")
+	s.expect("actorlock run job -- actorlock run --url '"+otherStore+"' job echo ran", 0, "ran")
+	stale := s.expect("actorlock run job -c 'printf %s $"+ticketsVariable+"'", 0, "job=")
+	s.expect("env '"+ticketsVariable+"="+stale+"' actorlock run job echo ran", 0, "ran")
+}
+
+func TestMinHoldRunsAJobOnce(t *testing.T) {
+	s := newSite(t, "zk", steady)
+	m := s.manager()
+	const cron = `actorlock run --min-hold 1h -E 0 --quiet job -c 'echo "ran $PPID."; exit 3'`
+	// finishes waits until the watchdog has exited, which it does after the command.
+	finishes := func() *testprogram.Program {
+		p := s.start(cron)
+		stat := "/proc/" + p.Await(`ran (\d+)\.`) + "/stat"
+		if !testenv.Eventually(func() bool { text, _ := os.ReadFile(stat); return strings.Contains(string(text), ") Z ") }) {
+			t.Fatalf("the command did not finish:\n%s", p.Output())
+		}
+		return p
+	}
+	first := finishes()
+	s.check(first.Signal(syscall.SIGWINCH))
+	for range 2 {
+		if output := s.expect(cron, 0); output != "" {
+			t.Errorf("a later host printed %q", output)
+		}
+	}
+	s.check(first.Signal(syscall.SIGTERM))
+	first.Exits(3)
+
+	second := finishes()
+	s.check(m.Break(t.Context(), s.awaitTickets(m, "job", 1)[0]))
+	s.contains(second.Exits(3), "cut short")
+
+	third := s.start(`actorlock run --min-hold 1h job -c 'echo started; exec sleep 120'`)
+	third.Await("started")
+	s.check(third.Signal(syscall.SIGTERM))
+	third.Exits(128 + int(syscall.SIGTERM))
+
+	began := time.Now()
+	if s.expect("actorlock run --min-hold 1 job true", 0); time.Since(began) < time.Second {
+		t.Errorf("the hold ended after %v", time.Since(began))
+	}
+}
+
+func TestMaxHoldEndsAHungJob(t *testing.T) {
+	s := newSite(t, "zk", steady)
+	s.expect("actorlock run --max-hold 1h other -c 'exit 3'", 3)
+	s.expect("actorlock run --max-hold 0.1 other sleep 120", exitOverran, "--max-hold")
+	s.script("stubborn", stubborn)
+	holder := s.start("actorlock run --max-hold 2 job -- sh stubborn")
+	holder.Await("watchdog")
+	s.hold(s.manager(), "job")
+	if alive := s.survivors(); len(alive) > 0 {
+		t.Errorf("the lock passed on while these ran: %q", alive)
+	}
+	s.contains(holder.Exits(exitOverran), "terminated")
 }
 
 func TestRunFindsABadCommandBeforeWaiting(t *testing.T) {
@@ -112,6 +175,7 @@ func (s *site) survivors() (alive []string) {
 func TestNothingOutlivesTheLock(t *testing.T) {
 	t.Parallel()
 	silence := func(s *site, _ *testprogram.Program) { s.network.Silence() }
+	breakIt := func(s *site, _ *testprogram.Program) { s.start("actorlock break -y job") }
 	toWatchdog := func(s *site, holder *testprogram.Program, signal syscall.Signal) {
 		pid, err := strconv.Atoi(holder.Await(`watchdog (\d+)`))
 		s.check(err)
@@ -129,6 +193,8 @@ func TestNothingOutlivesTheLock(t *testing.T) {
 		{"actorlock is stopped", "zk", func(s *site, p *testprogram.Program) { s.check(p.Signal(syscall.SIGSTOP)) }, exitLost, []string{"terminated"}},
 		{"the watchdog is killed", "zk", func(s *site, p *testprogram.Program) { toWatchdog(s, p, syscall.SIGKILL) }, exitFailure, []string{"watchdog died"}},
 		{"the watchdog is stopped", "zk", func(s *site, p *testprogram.Program) { toWatchdog(s, p, syscall.SIGSTOP); silence(s, p) }, exitLost, nil},
+		{"a break on ZooKeeper", "zk", breakIt, exitLost, []string{"terminated", "was broken"}},
+		{"a break on etcd", "etcd", breakIt, exitLost, []string{"terminated", "was broken"}},
 		{"the command exits", "zk", func(s *site, _ *testprogram.Program) { s.script("finish", "") }, 0, nil},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -170,10 +236,10 @@ func TestRunRidesOutAShortOutage(t *testing.T) {
 	holder.Exits(0)
 }
 
-func TestBreakKillsTheCommand(t *testing.T) {
+func TestForcedBreakKillsTheCommandAtOnce(t *testing.T) {
 	s := newSite(t, "zk", steady)
 	holder := s.startStubborn()
-	s.expect("actorlock break job --yes", 0, "evicted pid "+strconv.Itoa(holder.Pid))
+	s.expect("actorlock break job --yes --force", 0, "evicted pid "+strconv.Itoa(holder.Pid))
 	if output := holder.Exits(exitLost); strings.Contains(output, "terminated") || len(s.survivors()) > 0 {
 		t.Errorf("want a kill with no grace, got %q and:\n%s", s.survivors(), output)
 	}

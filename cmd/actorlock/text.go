@@ -8,19 +8,27 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/term"
 )
 
 // Names, hosts and data come from whoever can write to the backend. Only what strconv.IsPrint accepts reaches a
 // terminal as it is, which rules out escapes, line breaks, and the characters that reorder or hide text.
 
-// credentials matches the user and password of a URL that was typed in the wrong place.
-var credentials = regexp.MustCompile(`://.*@`)
+// These match the password of a URL that was typed in the wrong place.
+var (
+	credentials       = regexp.MustCompile(`://.*@`)
+	passwordParameter = regexp.MustCompile(`(?i)(password=)[^\s&"]*`)
+)
 
 // say prints one line on standard error.
 func say(format string, args ...any) {
 	text := credentials.ReplaceAllString(fmt.Sprintf(format, args...), "://***@")
+	text = passwordParameter.ReplaceAllString(text, "${1}***")
 	fmt.Fprintln(os.Stderr, "actorlock:", escape(text))
 }
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // escape writes what is not printable as \uXXXX, which is also how JSON has it.
 func escape(text string) string {

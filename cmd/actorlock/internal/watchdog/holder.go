@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -21,9 +22,12 @@ import (
 const (
 	termFraction = 8
 	killFraction = 24
-	pollFraction = 64
 	// leastLead keeps the margins wide enough for a process to be scheduled.
 	leastLead = 600 * time.Millisecond
+	// polls is the least number of times that the lease is read in one lead.
+	polls = 64
+	// longestPoll is how much of a broken lease's grace may go unused, since that is counted from the reading before.
+	longestPoll = 100 * time.Millisecond
 )
 
 // A Lease says for how long a command may run.
@@ -32,6 +36,8 @@ type Lease interface {
 	Deadline() time.Time
 	// Context ends with the lease.
 	Context() context.Context
+	// Grace is for how long a lease that has ended keeps its lock, deadline permitting.
+	Grace() time.Duration
 }
 
 // A Watchdog is the holder's end of a watchdog process. It runs one job.
@@ -41,6 +47,8 @@ type Watchdog struct {
 	orders  *gob.Encoder
 	signals chan os.Signal
 	lead    time.Duration
+	// validAt is when the lease was last seen to be valid, and killAt is what was ordered then.
+	validAt, killAt time.Duration
 }
 
 // Start starts a watchdog, and begins to catch the signals that would end this process.
@@ -81,11 +89,15 @@ func (w *Watchdog) UntilSignal(wait func(context.Context)) syscall.Signal {
 	caught := make(chan syscall.Signal)
 	go func() {
 		defer close(caught)
-		select {
-		case s := <-w.signals:
-			cancel()
-			caught <- s.(syscall.Signal)
-		case <-ctx.Done():
+		for ctx.Err() == nil {
+			select {
+			case s := <-w.signals:
+				if slices.Contains(endingSignals, s) {
+					cancel()
+					caught <- s.(syscall.Signal)
+				}
+			case <-ctx.Done():
+			}
 		}
 	}()
 	wait(ctx)
@@ -101,12 +113,15 @@ func (w *Watchdog) Run(job Job, lease Lease, note func(string)) (Outcome, error)
 	w.send(order{Job: &job, HolderGroup: holderGroup}, lease)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	go w.feed(ctx, lease)
+	cancelled := make(chan bool, 1)
+	go func() { cancelled <- w.feed(ctx, lease) }()
 
 	var command family
 	for r := range receive[report](w.link) {
 		switch {
 		case r.Ended:
+			cancel()
+			r.Outcome.Cancelled = <-cancelled || r.Outcome.Interrupted
 			return r.Outcome, nil
 		case r.Group != 0:
 			command.group = r.Group
@@ -118,17 +133,19 @@ func (w *Watchdog) Run(job Job, lease Lease, note func(string)) (Outcome, error)
 	return Outcome{}, errors.New("the command cannot go on, because its watchdog died")
 }
 
-func (w *Watchdog) feed(ctx context.Context, lease Lease) {
+// feed sends orders until ctx ends, and reports whether one of them had an ending signal.
+func (w *Watchdog) feed(ctx context.Context, lease Lease) (cancelled bool) {
 	for lost := lease.Context().Done(); ; {
 		var next order
 		select {
 		case <-ctx.Done():
-			return
+			return cancelled
 		case <-lost:
 			lost = nil
 		case s := <-w.signals:
 			next.Signal = s.(syscall.Signal)
-		case <-time.After(w.lead / pollFraction):
+			cancelled = cancelled || slices.Contains(endingSignals, s)
+		case <-time.After(min(w.lead/polls, longestPoll)):
 		}
 		w.send(next, lease)
 	}
@@ -136,12 +153,16 @@ func (w *Watchdog) feed(ctx context.Context, lease Lease) {
 
 // send adds the lease's deadline to an order. A failure means that the watchdog has gone, which Run sees for itself.
 func (w *Watchdog) send(o order, lease Lease) {
+	// With the clocks and the lease read in this order, a pause between them makes every time early.
+	start := now()
 	if deadline := lease.Deadline(); !deadline.IsZero() {
-		// With the clocks read in this order, a pause between them makes the deadline early.
-		start := now()
 		left := time.Until(deadline)
 		w.lead = max(w.lead, left)
 		o.TermAt, o.KillAt = start+left-w.lead/termFraction, start+left-w.lead/killFraction
+		w.validAt, w.killAt = start, o.KillAt
+	} else {
+		// SIGTERM is due now. The last third of the grace is the margin for the processes to die in.
+		o.KillAt = min(w.killAt, w.validAt+lease.Grace()*2/3)
 	}
 	_ = w.process.Process.Signal(syscall.SIGCONT) // A stopped watchdog would guard nothing.
 	_ = w.orders.Encode(o)

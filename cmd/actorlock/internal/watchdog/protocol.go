@@ -21,6 +21,8 @@ type Job struct {
 	Args []string
 	// Env is added to the environment.
 	Env []string
+	// Limit is how long the command may run, or 0 for no limit.
+	Limit time.Duration
 }
 
 // An Outcome says how a job ended. No process of it is left.
@@ -32,6 +34,10 @@ type Outcome struct {
 	StartError syscall.Errno
 	// Stopped says that the command was cut short because the lease was lost, or nearly.
 	Stopped bool
+	// Overran says that the command was cut short by its Limit.
+	Overran bool
+	// Cancelled says that Ctrl-C, or a signal to the holder, asked for the end.
+	Cancelled bool
 	// Interrupted says that the command had the terminal, and died of a SIGINT that the holder never saw.
 	Interrupted bool
 }

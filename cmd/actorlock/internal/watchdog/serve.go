@@ -3,6 +3,7 @@
 package watchdog
 
 import (
+	"cmp"
 	"encoding/gob"
 	"os"
 	"os/exec"
@@ -20,6 +21,10 @@ const (
 	// lingering is how long what the command leaves behind may run before SIGTERM, and again before SIGKILL.
 	// It lets a tee copy the last of the output.
 	lingering = time.Second
+	// limitGrace is how long a command that has reached its limit has between SIGTERM and SIGKILL.
+	limitGrace = 5 * time.Second
+	// never is later than any clock will read, and leaves room to add to.
+	never time.Duration = 1 << 61
 	// recheck is how often to look for a change that sends no signal.
 	recheck = 10 * time.Millisecond
 )
@@ -60,6 +65,7 @@ type guard struct {
 	command  family
 
 	termAt, killAt time.Duration
+	limitAt        time.Duration
 	exitedAt       time.Duration // 0 while the command's first process runs
 	terminated     bool          // SIGTERM has been sent
 	wantsTerminal  bool
@@ -73,8 +79,9 @@ func (g *guard) run(first order) {
 		g.outcome.Stopped = true
 		return
 	}
+	g.limitAt = now() + min(cmp.Or(first.Job.Limit, never), never)
 	g.terminal = openTerminal(first.HolderGroup)
-	defer func() { g.terminal.reclaim(g.outcome.Stopped || g.outcome.Signal != 0) }()
+	defer func() { g.terminal.reclaim(g.outcome.Stopped || g.outcome.Overran || g.outcome.Signal != 0) }()
 	if err := g.start(first.Job); err != nil {
 		g.outcome.StartError = syscall.EINVAL
 		errors.As(err, &g.outcome.StartError)
@@ -116,17 +123,19 @@ func (g *guard) start(job *Job) error {
 
 // enforce sends the signal that is due, and returns how long to wait for the next.
 func (g *guard) enforce() time.Duration {
-	t := now()
-	if t < g.termAt && g.exitedAt == 0 {
-		return g.termAt - t
+	t, termAt, killAt := now(), min(g.termAt, g.limitAt), min(g.killAt, g.limitAt+limitGrace)
+	if g.exitedAt == 0 {
+		if t < termAt {
+			return termAt - t
+		}
+		g.outcome.Stopped, g.outcome.Overran = t >= g.termAt, t >= g.limitAt
 	}
-	g.outcome.Stopped = g.outcome.Stopped || g.exitedAt == 0
 	switch {
-	case t >= g.killAt:
+	case t >= killAt:
 		if !g.command.signalAll(syscall.SIGKILL) {
 			g.note("waiting for a process that this user may not kill")
 		}
-	case t >= g.termAt && !g.terminated:
+	case t >= termAt && !g.terminated:
 		g.terminated = true
 		g.command.signalAll(syscall.SIGTERM)
 		g.command.signalAll(syscall.SIGCONT)
@@ -135,7 +144,7 @@ func (g *guard) enforce() time.Duration {
 }
 
 func (g *guard) obey(o order) {
-	if g.terminated || g.exitedAt != 0 {
+	if g.outcome.Stopped || g.exitedAt != 0 {
 		// The end has begun, and a lease that recovers does not put it off.
 		o.TermAt, o.KillAt = min(o.TermAt, g.termAt), min(o.KillAt, g.killAt)
 	}
