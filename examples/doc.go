@@ -5,6 +5,6 @@
 //	jobs       an actor that owns a lock
 //	unittest   a deterministic test of code that takes a lock
 //	singleton  one actor across three processes
-//	metrics    metrics for Prometheus
+//	metrics    metrics for Prometheus, and a page of who holds and who waits
 //	nightly    a job that runs once across a fleet
 package examples

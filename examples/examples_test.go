@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/internal/rig/testprogram"
 )
@@ -84,6 +86,18 @@ func serves(t *testing.T, url string, status int, patterns ...string) (page stri
 	return page
 }
 
+// terminate sends SIGTERM, and returns the output of a program that then ends well.
+func terminate(t *testing.T, p *testprogram.Program) string {
+	t.Helper()
+	if runtime.GOOS == "windows" {
+		t.Skip("needs SIGTERM")
+	}
+	if err := p.Signal(syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+	return p.Exits(0)
+}
+
 func TestDemo(t *testing.T) {
 	t.Parallel()
 	tells(t, start(t, "demo").Exits(0), "accepts alice", "bob tries: [^\n]*held by another", "told her: [^\n]*lease lost", "accepts bob", "REFUSES alice")
@@ -106,6 +120,24 @@ func TestCounter(t *testing.T) {
 	}
 }
 
+func TestCounterLeavesNoTicketOnSIGTERM(t *testing.T) {
+	t.Parallel()
+	url, _ := testprogram.NewStore(t, "zk").URL(testenv.Patience)
+	b, err := backend.Open(url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, store := drive.Open(t, b)
+	// The victim stays in the queue behind this ticket, so the program cannot finish by itself.
+	blocker := store.MustCreate("counter")
+	counter := start(t, "counter", "-url", url)
+	if !testenv.Eventually(func() bool { return len(store.StartList("counter", backend.Current).Wait().Tickets) == 2 }) {
+		t.Fatalf("the victim never queued:\n%s", counter.Output())
+	}
+	tells(t, terminate(t, counter), "stopped")
+	store.WantQueue("counter", blocker.Key)
+}
+
 func TestJobs(t *testing.T) {
 	t.Parallel()
 	rising(t, tells(t, start(t, "jobs").Exits(0),
@@ -126,33 +158,27 @@ func TestSingleton(t *testing.T) {
 
 func TestMetrics(t *testing.T) {
 	t.Parallel()
-	url := start(t, "metrics", "-listen", "127.0.0.1:0").Await(`serving (\S+)\n`)
-	page := serves(t, url, http.StatusOK,
+	program := start(t, "metrics", "-listen", "127.0.0.1:0")
+	url := program.Await(`serving (\S+)/metrics\n`)
+	page := serves(t, url+"/metrics", http.StatusOK,
 		`actorlock_requests_total\{.*outcome="granted".*\} [1-9]`, `actorlock_requests_total\{.*outcome="timeout".*\} [1-9]`,
 		`actorlock_wait_duration_seconds_count.* [1-9]`, `actorlock_hold_duration_seconds_count.* [1-9]`,
 		`actorlock_holders\{.*\} 1\n`, `actorlock_waiters\{.*\} [1-3]\n`)
 	if strings.Contains(page, "orders/42") {
 		t.Errorf("a lock's name is a label:\n%s", page)
 	}
+	serves(t, url+"/debug/locks", http.StatusOK, `holds \["orders/42"\] \(exclusive\) for \S+, token [1-9]\d*, data "worker \d"\nwaits for \["orders/42"\]`)
+	tells(t, terminate(t, program), "stopped")
 }
 
 func TestNightly(t *testing.T) {
-	if runtime.GOOS == "windows" {
-		t.Skip("needs SIGTERM")
-	}
 	t.Parallel()
 	// With so long a session, only a clean stop can hand the lock on in time.
 	store, dir := testprogram.NewStore(t, "zk"), t.TempDir()
 	url, _ := store.URL(testenv.Patience)
 	halfADayAgo := time.Duration(time.Now().UTC().Hour()+12) % 24 * time.Hour
 	machine := func(url, length string) *testprogram.Program {
-		return start(t, "nightly", "-url", url, "-dir", dir, "-listen", "127.0.0.1:0", "-at", halfADayAgo.String(), "-length", length)
-	}
-	stop := func(p *testprogram.Program) string {
-		if err := p.Signal(syscall.SIGTERM); err != nil {
-			t.Fatal(err)
-		}
-		return p.Exits(0)
+		return start(t, "nightly", "-url", url, "-dir", dir, "-listen", "127.0.0.1:0", "-at", halfADayAgo.String(), "-length", length, "-grace", "10ms")
 	}
 
 	first := machine(url, "1h")
@@ -166,12 +192,20 @@ func TestNightly(t *testing.T) {
 	network.Heal()
 	serves(t, probe, http.StatusOK)
 
-	tells(t, stop(first), "not done", "stopped")
+	tells(t, terminate(t, first), "not done", "stopped")
 	outcomes := []string{second.Await("already|finished"), third.Await("already|finished")}
 	if slices.Sort(outcomes); !slices.Equal(outcomes, []string{"already", "finished"}) {
-		t.Errorf("want the job done once, got:\n%s%s", stop(second), stop(third))
+		t.Errorf("want the job done once, got:\n%s%s", terminate(t, second), terminate(t, third))
 	}
 	if markers, _ := filepath.Glob(filepath.Join(dir, "*.done")); len(markers) != 1 {
 		t.Errorf("want one marker, got %v", markers)
 	}
+}
+
+func TestNightlyFinishesItsJobOnSIGTERM(t *testing.T) {
+	t.Parallel()
+	url, _ := testprogram.NewStore(t, "zk").URL(testenv.Patience)
+	nightly := start(t, "nightly", "-url", url, "-dir", t.TempDir(), "-listen", "127.0.0.1:0", "-length", "2s")
+	nightly.Await("started")
+	tells(t, terminate(t, nightly), "finished", "stopped")
 }

@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/pkg/errors"
@@ -23,6 +24,7 @@ import (
 	"github.com/actorlock/actorlock/backend"
 	_ "github.com/actorlock/actorlock/etcdbackend"
 	"github.com/actorlock/actorlock/examples/internal/fleet"
+	"github.com/actorlock/actorlock/examples/internal/shutdown"
 	"github.com/actorlock/actorlock/lock"
 	_ "github.com/actorlock/actorlock/zkbackend"
 )
@@ -41,28 +43,36 @@ var (
 
 func main() {
 	flag.Parse()
+	stopping, stop := shutdown.Signalled()
+	defer stop()
 	b, err := backend.Open(*url)
 	if err != nil {
 		log.Fatal(err)
 	}
 	if role := fleet.Role(); role != "" {
-		err = work(b, role, os.Stdout)
+		err = work(stopping, b, role, os.Stdout)
 	} else {
-		err = conduct(b)
+		err = conduct(stopping, b)
 	}
-	if err != nil {
+	if stopping.Err() != nil {
+		fmt.Println("stopped")
+	} else if err != nil {
 		log.Fatal(err)
 	}
 }
 
 // work is one worker. After its rounds the victim takes the lock once more, and hangs.
-func work(b backend.Backend, role string, output io.Writer) error {
-	ctx := context.Background()
+func work(stopping context.Context, b backend.Backend, role string, output io.Writer) error {
 	m, err := lock.New(b)
 	if err != nil {
 		return err
 	}
-	defer m.Close(ctx)
+	// On SIGTERM a running increment finishes, and the next Do fails.
+	stop := sync.OnceFunc(func() { _ = shutdown.Gracefully(m, time.Second) })
+	defer stop()
+	defer context.AfterFunc(stopping, stop)()
+
+	ctx := context.Background()
 	for range rounds {
 		if err := m.Do(ctx, lockName, increment); err != nil {
 			return err
@@ -102,8 +112,8 @@ func write(count int) error {
 }
 
 // conduct lines the survivors up behind the victim, kills it, and checks the count.
-func conduct(b backend.Backend) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+func conduct(stopping context.Context, b backend.Backend) error {
+	ctx, cancel := context.WithTimeout(stopping, 30*time.Second)
 	defer cancel()
 	m, err := lock.New(b)
 	if err != nil {
@@ -125,8 +135,12 @@ func conduct(b backend.Backend) error {
 		return err
 	}
 
+	// However this ends, the workers stop before their file is removed.
+	workers := newCrew(stopping, b)
+	defer workers.stop()
 	said, says := io.Pipe()
-	doomed, err := start(b, victim, says)
+	defer said.Close()
+	doomed, err := workers.start(victim, says)
 	if err != nil {
 		return err
 	}
@@ -139,7 +153,7 @@ func conduct(b backend.Backend) error {
 
 	var others [survivors]worker
 	for i := range others {
-		if others[i], err = start(b, fmt.Sprint("survivor", i), os.Stdout); err != nil {
+		if others[i], err = workers.start(fmt.Sprint("survivor", i), os.Stdout); err != nil {
 			return err
 		}
 	}

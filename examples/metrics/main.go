@@ -1,7 +1,9 @@
-// Metrics serves a manager's metrics to Prometheus, while four goroutines contend for a lock.
+// Metrics shows what a manager is doing, while four goroutines contend for a lock. It serves totals for Prometheus,
+// and a page that answers "why is this request stuck?".
 //
 //	go run ./examples/metrics &
 //	curl -s http://127.0.0.1:9464/metrics | grep ^actorlock
+//	curl -s http://127.0.0.1:9464/debug/locks
 package main
 
 import (
@@ -13,17 +15,21 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/pkg/errors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/sdk/metric"
 
+	"github.com/actorlock/actorlock/examples/internal/shutdown"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/memfake"
 )
 
 func main() {
-	address := flag.String("listen", "127.0.0.1:9464", "where to serve /metrics")
+	address := flag.String("listen", "127.0.0.1:9464", "where to serve /metrics and /debug/locks")
 	flag.Parse()
+	stopping, stop := shutdown.Signalled()
+	defer stop()
 
 	exporter, err := prometheus.New()
 	if err != nil {
@@ -33,8 +39,8 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	for range 4 {
-		go contend(m)
+	for i := range 4 {
+		go contend(m, fmt.Sprint("worker ", i))
 	}
 
 	listener, err := net.Listen("tcp", *address)
@@ -43,15 +49,37 @@ func main() {
 	}
 	fmt.Printf("serving http://%s/metrics\n", listener.Addr())
 	http.Handle("GET /metrics", promhttp.Handler())
-	log.Fatal(http.Serve(listener, nil))
+	http.Handle("GET /debug/locks", locksPage(m))
+	go func() { log.Fatal(http.Serve(listener, nil)) }()
+
+	<-stopping.Done()
+	if err := shutdown.Gracefully(m, 5*time.Second); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("stopped")
+}
+
+// locksPage lists what this process holds and waits for, oldest first. It works while the backend is down.
+// Names and data may be private, so serve it to operators only.
+func locksPage(m *lock.Manager) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		snapshot := m.Snapshot()
+		for _, e := range snapshot.Leases {
+			fmt.Fprintf(w, "holds %q (%v) for %v, token %d, data %q\n", e.Names, e.Mode, e.Age, e.Token, e.Data)
+		}
+		for _, e := range snapshot.Waiters {
+			fmt.Fprintf(w, "waits for %q (%v) for %v, data %q\n", e.Names, e.Mode, e.Age, e.Data)
+		}
+	}
 }
 
 // contend is impatient, so that some requests time out.
-func contend(m *lock.Manager) {
-	for {
-		_ = m.Do(context.Background(), "orders/42", func(context.Context, *lock.Lease) error {
+func contend(m *lock.Manager, name string) {
+	for err := error(nil); !errors.Is(err, lock.ErrClosed); {
+		err = m.Do(context.Background(), "orders/42", func(context.Context, *lock.Lease) error {
 			time.Sleep(20 * time.Millisecond)
 			return nil
-		}, lock.Wait(30*time.Millisecond))
+		}, lock.Wait(30*time.Millisecond), lock.WithData([]byte(name)))
 	}
 }

@@ -16,15 +16,14 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/signal"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
 	_ "github.com/actorlock/actorlock/etcdbackend"
+	"github.com/actorlock/actorlock/examples/internal/shutdown"
 	"github.com/actorlock/actorlock/lock"
 	_ "github.com/actorlock/actorlock/zkbackend"
 )
@@ -37,6 +36,7 @@ var (
 	address = flag.String("listen", "127.0.0.1:8080", "where to serve /ready")
 	at      = flag.Duration("at", 2*time.Hour, "when the job is due, after midnight UTC")
 	length  = flag.Duration("length", 3*time.Second, "how long the job takes")
+	grace   = flag.Duration("grace", 20*time.Second, "how long a running job may go on after SIGTERM")
 )
 
 func main() {
@@ -48,7 +48,7 @@ func main() {
 }
 
 func serve() error {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	stopping, stop := shutdown.Signalled()
 	defer stop()
 	b, err := backend.Open(*url)
 	if err != nil {
@@ -66,12 +66,10 @@ func serve() error {
 	http.Handle("GET /ready", probe(m))
 	go func() { log.Fatal(http.Serve(listener, nil)) }()
 
-	schedule(ctx, m)
-
-	// Closing hands the lock on now, and not when the session times out.
-	closing, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	return m.Close(closing)
+	stopped := make(chan error)
+	context.AfterFunc(stopping, func() { stopped <- shutdown.Gracefully(m, *grace) })
+	schedule(stopping, m)
+	return <-stopped
 }
 
 func probe(m *lock.Manager) http.HandlerFunc {
@@ -87,10 +85,10 @@ func probe(m *lock.Manager) http.HandlerFunc {
 }
 
 // schedule starts with the run that was last due, in case the whole fleet was down for it.
-func schedule(ctx context.Context, m *lock.Manager) {
-	for ctx.Err() == nil {
+func schedule(stopping context.Context, m *lock.Manager) {
+	for stopping.Err() == nil {
 		date := time.Now().UTC().Add(-*at).Truncate(day)
-		err := m.Do(ctx, "nightly", func(ctx context.Context, lease *lock.Lease) error {
+		err := m.Do(context.Background(), "nightly", func(ctx context.Context, lease *lock.Lease) error {
 			return runOnce(ctx, lease, date.Format(time.DateOnly))
 		})
 		pause := time.Until(date.Add(day + *at))
@@ -98,7 +96,7 @@ func schedule(ctx context.Context, m *lock.Manager) {
 			log.Print("not done: ", err)
 			pause = 10 * time.Second
 		}
-		_ = sleep(ctx, pause)
+		_ = sleep(stopping, pause)
 	}
 }
 
@@ -114,7 +112,7 @@ func runOnce(ctx context.Context, lease *lock.Lease, date string) error {
 	}
 
 	log.Print(date, " started")
-	// This stands for the job. ctx ends on SIGTERM, or if the lock is lost.
+	// This stands for the job. ctx ends if the lock is lost, or when the grace after SIGTERM is over.
 	if err := sleep(ctx, *length); err != nil {
 		return err
 	}
