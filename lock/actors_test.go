@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,12 +25,49 @@ func quietSystem() *actor.ActorSystem {
 	}))
 }
 
+// A record is a list that actors add to.
+type record struct {
+	mu    sync.Mutex
+	items []any
+}
+
+func (r *record) add(item any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.items = append(r.items, item)
+}
+
+func (r *record) all() []any {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.items)
+}
+
+// is checks the record once the bubble is at rest.
+func (r *record) is(t *testing.T, want string) {
+	t.Helper()
+	synctest.Wait()
+	equal(t, "record", fmt.Sprint(r.all()), want)
+}
+
+func collectDeadLetters(system *actor.ActorSystem) *record {
+	letters := &record{}
+	system.EventStream.Subscribe(func(event any) {
+		if letter, ok := event.(*actor.DeadLetterEvent); ok {
+			letters.add(letter.Message)
+		}
+	})
+	return letters
+}
+
 // A probe is an actor that runs the functions sent to it, and records what the manager tells it.
 type probe struct {
 	t      *testing.T
 	system *actor.ActorSystem
 	pid    *actor.PID
 	heard  chan any
+	// mayDie lets the actor make dead letters, which otherwise fail the test.
+	mayDie bool
 	// onStage, if set, sees the messages about the actor's life.
 	onStage func(actor.Context)
 }
@@ -36,7 +75,7 @@ type probe struct {
 func newProbe(t *testing.T, options ...actor.PropsOption) *probe {
 	p := &probe{t: t, system: quietSystem(), heard: make(chan any, 100)}
 	p.system.EventStream.Subscribe(func(event any) {
-		if letter, ok := event.(*actor.DeadLetterEvent); ok {
+		if letter, ok := event.(*actor.DeadLetterEvent); ok && !p.mayDie {
 			t.Errorf("dead letter: %#v", letter.Message)
 		}
 	})
@@ -49,7 +88,7 @@ func (p *probe) receive(c actor.Context) {
 	switch message := c.Message().(type) {
 	case func(actor.Context):
 		message(c)
-	case *lock.Granted, *lock.Failed, *lock.Lost, *lock.LeaderChanged:
+	case *lock.Granted, *lock.Failed, *lock.Lost, *lock.Wanted, *lock.LeaderChanged:
 		p.heard <- message
 	default:
 		if p.onStage != nil {
@@ -257,11 +296,14 @@ func TestRequestFuncNeverRunsWithoutTheLock(t *testing.T) {
 		wantError(t, testenv.Receive(t, calls).err, lock.ErrLost)
 		p.do(func(c actor.Context) { m.RequestFunc(c, "x", then).Cancel() })
 		wantError(t, testenv.Receive(t, calls).err, context.Canceled)
+		p.mayDie = true
+		letters := collectDeadLetters(p.system)
 		p.do(func(c actor.Context) { m.RequestFunc(c, "x", then); panic("boom") })
 		p.do(func(c actor.Context) { m.RequestFunc(c, "x", func(*lock.Lease, error) { panic("boom") }) })
 		p.do(func(c actor.Context) { m.RequestFunc(c, "x", then); c.Stop(c.Self()) })
 		p.hearsNothing()
 		equal(t, "calls for incarnations that had ended", len(calls), 0)
+		equal(t, "dead letters for them", len(letters.all()), 2)
 		equal(t, "tickets", fake.Counts().Tickets, 0)
 	})
 }
@@ -325,6 +367,7 @@ func TestLockActorsRunInTheGivenSystem(t *testing.T) {
 		equal(t, "actors for one lock", len(spawned), 1)
 		for _, lease := range []*lock.Lease{first, second} {
 			release(t, lease)
+			synctest.Wait()
 			_, running := system.ProcessRegistry.Get(spawned[0])
 			equal(t, "actor runs", running, lease == first)
 		}
@@ -346,4 +389,94 @@ func TestSpawnMiddlewareMayChangeALockActorsProps(t *testing.T) {
 		}
 		equal(t, "starts", starts, 3)
 	})
+}
+
+func TestActorBreaksAWaiterOnlyByForce(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m := newManager(t, fake)
+		acquire(t, m, "x")
+		enqueue(t, newManager(t, fake), "x")
+		p, waiter, results := newProbe(t, m.Owner()), inspect(t, m, "x")[1], make(chan error, 1)
+		p.do(func(c actor.Context) { m.BreakFunc(c, waiter, func(err error) { results <- err }) })
+		wantError(t, <-results, lock.ErrNeedsForce)
+		p.do(func(c actor.Context) { m.BreakFunc(c, waiter, func(err error) { results <- err }, lock.Force()) })
+		must(t, <-results)
+	})
+}
+
+func TestActorHearsOnceThatItsLockIsWanted(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m := newManager(t, fake)
+		p := newProbe(t, m.Owner())
+		p.request(m, "quiet")
+		hear[*lock.Granted](p)
+		r := p.request(m, "x", lock.NotifyWanted())
+		lease := hear[*lock.Granted](p).Lease
+		enqueue(t, newManager(t, fake), "quiet")
+		p.hearsNothing()
+
+		rival := enqueue(t, newManager(t, fake), "x")
+		equal(t, "message", *hear[*lock.Wanted](p), lock.Wanted{Request: r, Name: "x", Lease: lease})
+		enqueue(t, newManager(t, fake), "x")
+		p.hearsNothing()
+		must(t, lease.Err())
+		r.Cancel()
+		rival.granted(t)
+	})
+}
+
+func TestDrainWaitsForAnOwnerAndServesItsRunningFunction(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m, results := newManager(t, fake), &record{}
+		p := newProbe(t, m.Owner())
+		held := p.request(m, "held", lock.NotifyWanted())
+		lease := hear[*lock.Granted](p).Lease
+		p.do(func(c actor.Context) {
+			m.RequestFunc(c, "held", func(_ *lock.Lease, err error) { results.add(errors.Is(err, lock.ErrClosed)) })
+			m.RequestFunc(c, "outer", func(outer *lock.Lease, _ error) {
+				time.Sleep(time.Second)
+				results.add(outer.Err())
+				m.RequestFunc(c, "inner", func(_ *lock.Lease, err error) { results.add(err) })
+			})
+		})
+		drained := inBackground(m.Drain)
+		hear[*lock.Wanted](p)
+		time.Sleep(2 * time.Second)
+		results.is(t, "[<nil> true <nil>]")
+		p.request(m, "late")
+		wantError(t, hear[*lock.Failed](p).Err, lock.ErrClosed)
+		p.hearsNothing()
+		must(t, lease.Err())
+		equal(t, "drained early", len(drained), 0)
+		held.Cancel()
+		must(t, testenv.Receive(t, drained))
+	})
+}
+
+// These bubbles end with no clean-up, and panic if a goroutine is left in them.
+func TestActorsNeedNoCleanUpInABubble(t *testing.T) {
+	for name, start := range map[string]func(*testing.T, *lock.Manager, *actor.ActorSystem){
+		"following a leader": func(t *testing.T, m *lock.Manager, _ *actor.ActorSystem) {
+			p := newProbe(t, m.Owner())
+			p.do(func(c actor.Context) { m.RequestLeader(c, "x") })
+			hear[*lock.LeaderChanged](p)
+		},
+		"a message to a standby keeper": func(t *testing.T, m *lock.Manager, system *actor.ActorSystem) {
+			letters := collectDeadLetters(system)
+			system.Root.Send(spawnKeeper(t, system, m, nil, nil), "hello")
+			letters.is(t, "[hello]")
+		},
+		"a message to a waiting guard": func(_ *testing.T, m *lock.Manager, system *actor.ActorSystem) {
+			system.Root.Send(system.Root.Spawn(actor.PropsFromFunc(func(actor.Context) {}, m.Guard("x"))), "hello")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				m, err := lock.New(memfake.New())
+				must(t, err)
+				acquire(t, m, "x")
+				start(t, m, quietSystem())
+			})
+		})
+	}
 }

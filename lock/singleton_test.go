@@ -2,6 +2,7 @@ package lock_test
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -213,5 +214,144 @@ func TestDeposedSingletonRunsNoWaitingFunction(t *testing.T) {
 		release(t, inner)
 		acquire(t, m, "inner")
 		equal(t, "the function ran", ran.Load(), false)
+	})
+}
+
+func singleton(t *testing.T, m *lock.Manager, props *actor.Props, options ...lock.RequestOption) *actor.Props {
+	keeper, err := m.Singleton("x", props, options...)
+	must(t, err)
+	return keeper
+}
+
+func TestSingletonStepsDownWhoeverPanicsWhileItStops(t *testing.T) {
+	for name, props := range badStops() {
+		t.Run(name, func(t *testing.T) {
+			onFake(t, func(t *testing.T, fake *memfake.Fake) {
+				system := quietSystem()
+				keeper := system.Root.Spawn(singleton(t, newManager(t, fake), props))
+				synctest.Wait()
+				rival := enqueue(t, newManager(t, fake), "x")
+				must(t, system.Root.PoisonFuture(keeper).Wait())
+				rival.granted(t)
+			})
+		})
+	}
+}
+
+func TestStandbyKeeperForwardsThroughAHandOver(t *testing.T) {
+	for name, end := range map[string]func(scene){
+		"poison": func(s scene) { s.root.Poison(s.pid) },
+		"drain":  func(s scene) { go func() { _ = s.m.Drain(context.Background()) }() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFake(t, func(t *testing.T, fake *memfake.Fake) {
+				system, a, onA, onB := quietSystem(), newManager(t, fake), &record{}, &record{}
+				letters := collectDeadLetters(system)
+				active := system.Root.Spawn(singleton(t, a, diarist(onA)))
+				synctest.Wait()
+				standby := system.Root.Spawn(singleton(t, newManager(t, fake), diarist(onB)))
+				sendNumbers(system, standby, 0, 2)
+				synctest.Wait()
+				end(scene{m: a, root: system.Root, pid: active})
+				synctest.Wait()
+				sendNumbers(system, standby, 2, 4)
+				time.Sleep(2500 * time.Millisecond) // half way through the old keeper's last second
+				system.Root.Send(active, 4)
+				time.Sleep(time.Minute)
+
+				onA.is(t, "[Started 0 1 Stopping Stopped]")
+				onB.is(t, "[Started 2 3 4]")
+				letters.is(t, "[]")
+				_, running := system.ProcessRegistry.Get(active)
+				equal(t, "the old keeper runs", running, false)
+			})
+		})
+	}
+}
+
+type twoNumbers struct{}
+
+func (twoNumbers) GetMessages() []any { return []any{1, 2} }
+
+func TestKeeperPassesMessagesOnAsTheyAre(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		system, diary := quietSystem(), &record{}
+		active := system.Root.Spawn(singleton(t, newManager(t, fake), diarist(diary)))
+		synctest.Wait()
+		standby := system.Root.Spawn(singleton(t, newManager(t, fake), diarist(diary)))
+
+		reply := actor.NewFuture(system, time.Hour)
+		system.Root.Send(standby, &actor.MessageEnvelope{Header: map[string]string{"trace": "7"}, Sender: reply.PID(),
+			Message: func(c actor.Context) { c.Respond(c.MessageHeader().Get("trace")) }})
+		header, err := reply.Result()
+		must(t, err)
+		equal(t, "header", header.(string), "7")
+		touched, err := system.Root.RequestFuture(standby, &actor.Touch{}, time.Hour).Result()
+		must(t, err)
+		equal(t, "the instance answers a Touch", strings.HasPrefix(touched.(*actor.Touched).Who.Id, active.Id+"/"), true)
+		system.Root.Send(standby, twoNumbers{})
+		time.Sleep(time.Minute)
+		diary.is(t, "[Started Touch 1 2 lock_test.twoNumbers]")
+	})
+}
+
+func TestKeeperInAnotherSystemWithNoRemoteIsOutOfReach(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		here, there, diary := quietSystem(), quietSystem(), &record{}
+		there.Root.Spawn(singleton(t, newManager(t, fake), diarist(diary), lock.WithData([]byte("the user's"))))
+		synctest.Wait()
+		m := newManager(t, fake)
+		standby := here.Root.Spawn(singleton(t, m, diarist(diary)))
+		wantError(t, here.Root.RequestFuture(standby, 1, time.Hour).Wait(), actor.ErrDeadLetter)
+		diary.is(t, "[Started]")
+		equal(t, "data", string(inspect(t, m, "x")[0].Data), "the user's")
+	})
+}
+
+func TestInstancesMessageToItsParentDoesNotComeBack(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		system, diary, toParent := quietSystem(), &record{}, &record{}
+		letters := collectDeadLetters(system)
+		keeper := singleton(t, newManager(t, fake), diarist(diary, before(func(c actor.Context, message any) {
+			if _, ok := message.(*actor.Started); ok {
+				c.Send(c.Parent(), "ready")
+			}
+		})))
+		orphan := system.Root.Spawn(keeper.Clone(actor.WithGuardian(actor.DefaultSupervisorStrategy())))
+		letters.is(t, "[ready]")
+		must(t, system.Root.StopFuture(orphan).Wait())
+
+		system.Root.Spawn(actor.PropsFromFunc(func(c actor.Context) {
+			if _, ok := c.Message().(*actor.Started); ok {
+				c.Spawn(keeper)
+			} else {
+				toParent.add(c.Message())
+			}
+		}))
+		toParent.is(t, "[ready]")
+		diary.is(t, "[Started Stopping Stopped Started]")
+	})
+}
+
+func TestSingletonHearsThatItIsWanted(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		diary := &record{}
+		quietSystem().Root.Spawn(singleton(t, newManager(t, fake), diarist(diary), lock.NotifyWanted()))
+		diary.is(t, "[Started]")
+		enqueue(t, newManager(t, fake), "x")
+		diary.is(t, "[Started *lock.Wanted]")
+	})
+}
+
+func TestRestartedKeeperContendsAfresh(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		system, m, diary := quietSystem(), newManager(t, fake), &record{}
+		keeper := system.Root.Spawn(singleton(t, m, diarist(diary)).Configure(before(panicIfA[string])))
+		synctest.Wait()
+		system.Root.Send(keeper, "boom")
+		system.Root.Send(keeper, 1)
+		synctest.Wait()
+		must(t, m.Drain(patient(t)))
+		diary.is(t, "[Started Stopping Stopped Started 1 Stopping Stopped]")
 	})
 }

@@ -1,0 +1,263 @@
+package lock_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/actorlock/actorlock/internal/rig/testenv"
+	"github.com/actorlock/actorlock/internal/rig/teststore"
+	"github.com/actorlock/actorlock/lock"
+	"github.com/actorlock/actorlock/memfake"
+)
+
+// diarist records its messages, with a "!" if it has no valid lease. It spends a second on each number, and runs
+// the functions that it is sent.
+func diarist(diary *record, options ...actor.PropsOption) *actor.Props {
+	return actor.PropsFromFunc(func(c actor.Context) {
+		entry := strings.TrimPrefix(fmt.Sprintf("%T", c.Message()), "*actor.")
+		switch message := c.Message().(type) {
+		case func(actor.Context):
+			message(c)
+			return
+		case int:
+			defer time.Sleep(time.Second)
+			entry = fmt.Sprint(message)
+		}
+		if lock.LeaseOf(c).Err() != nil {
+			entry += "!"
+		}
+		diary.add(entry)
+	}, options...)
+}
+
+func sendNumbers(system *actor.ActorSystem, pid *actor.PID, from, to int) {
+	for i := from; i < to; i++ {
+		system.Root.Send(pid, i)
+	}
+}
+
+func TestGuardedActorsTakeTurns(t *testing.T) {
+	teststore.Each(t, func(t *testing.T, store teststore.Store) {
+		system, started := quietSystem(), make(chan *lock.Lease, 2)
+		spawn := func(m *lock.Manager) *actor.PID {
+			return system.Root.Spawn(actor.PropsFromFunc(func(c actor.Context) {
+				switch c.Message().(type) {
+				case *actor.Started:
+					started <- lock.LeaseOf(c)
+				case *lock.Wanted:
+					c.Poison(c.Self())
+				case string:
+					c.Respond(lock.LeaseOf(c))
+				}
+			}, m.Guard("x", lock.NotifyWanted())))
+		}
+		spawn(process(t, store))
+		first := testenv.Receive(t, started)
+		second, err := system.Root.RequestFuture(spawn(process(t, store)), "lease?", testenv.Patience).Result()
+		must(t, err)
+		wantError(t, first.Err(), lock.ErrReleased)
+		rising(t, first, second.(*lock.Lease))
+	})
+}
+
+func TestGuardHoldsMessagesUntilItsGrant(t *testing.T) {
+	for _, order := range []string{"guard", "spy guard", "guard spy", "guard guard owner", "owner guard mailbox", "inline guard"} {
+		t.Run(order, func(t *testing.T) {
+			onFake(t, func(t *testing.T, fake *memfake.Fake) {
+				m, system, diary, spied := newManager(t, fake), quietSystem(), &record{}, &record{}
+				holder := acquire(t, m, "x")
+				pid := system.Root.Spawn(diarist(diary, optionsIn(order, map[string]actor.PropsOption{
+					"guard": m.Guard("x"), "owner": m.Owner(), "mailbox": actor.WithMailbox(actor.Unbounded()),
+					"inline": actor.WithDispatcher(actor.NewSynchronizedDispatcher(10)),
+					"spy":    before(func(_ actor.Context, message any) { spied.add(message) }),
+				})...))
+				sendNumbers(system, pid, 0, 3)
+				diary.is(t, "[]")
+				spied.is(t, "[]")
+				release(t, holder)
+				synctest.Wait()
+				sendNumbers(system, pid, 3, 5)
+				must(t, system.Root.PoisonFuture(pid).Wait())
+				diary.is(t, "[Started 0 1 2 3 4 Stopping Stopped]")
+				equal(t, "tickets", fake.Counts().Tickets, 0)
+			})
+		})
+	}
+}
+
+func TestGuardHoldsTenThousandMessages(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m, system, handled := newManager(t, fake), quietSystem(), &record{}
+		holder, letters := acquire(t, m, "x"), collectDeadLetters(system)
+		sendNumbers(system, system.Root.Spawn(actor.PropsFromFunc(func(c actor.Context) { handled.add(c.Message()) }, m.Guard("x"))), 0, 10_002)
+		letters.is(t, "[10000 10001]")
+		release(t, holder)
+		synctest.Wait()
+		equal(t, "messages, with Started", len(handled.all()), 10_001)
+		equal(t, "in order", slices.IsSortedFunc(handled.all()[1:], func(a, b any) int { return a.(int) - b.(int) }), true)
+	})
+}
+
+type scene struct {
+	m      *lock.Manager
+	client *memfake.Client
+	root   *actor.RootContext
+	pid    *actor.PID
+}
+
+// Each ending comes while the actor is at the second of five messages.
+func TestNoMessageVanishes(t *testing.T) {
+	const finished, none = "[Started 0 1 2 3 4 Stopping Stopped]", "[]"
+	const stopped, lost, rest = "[Started 0 1 Stopping Stopped]", "[Started 0 1 Stopping! Stopped!]", "[2 3 4]"
+	endings := map[string]struct {
+		end            func(scene)
+		diary, letters string
+	}{
+		"poison": {func(s scene) { s.root.Poison(s.pid) }, finished, none},
+		"drain":  {func(s scene) { _ = s.m.Drain(context.Background()) }, finished, none},
+		"stop":   {func(s scene) { s.root.Stop(s.pid) }, stopped, rest},
+		"close":  {func(s scene) { _ = s.m.Close(context.Background()) }, lost, rest},
+		"loss":   {func(s scene) { s.client.Partition(); s.client.Expire() }, lost, rest},
+	}
+	for name, ending := range endings {
+		for _, form := range []string{"guard", "guard that waited", "singleton", "singleton that waited"} {
+			t.Run(form+", "+name, func(t *testing.T) {
+				onFake(t, func(t *testing.T, fake *memfake.Fake) {
+					client, system, diary := fake.Client("a"), quietSystem(), &record{}
+					m, letters := newManager(t, client), collectDeadLetters(system)
+					props := diarist(diary, m.Guard("x"))
+					if strings.HasPrefix(form, "singleton") {
+						props, _ = m.Singleton("x", diarist(diary))
+					}
+					if strings.HasSuffix(form, "waited") {
+						client.SetLatency(time.Millisecond)
+					}
+					pid := system.Root.Spawn(props)
+					sendNumbers(system, pid, 0, 5)
+					time.Sleep(1500 * time.Millisecond)
+					ending.end(scene{m, client, system.Root, pid})
+					time.Sleep(time.Minute)
+					diary.is(t, ending.diary)
+					letters.is(t, ending.letters)
+					equal(t, "tickets", fake.Counts().Tickets, 0)
+				})
+			})
+		}
+	}
+}
+
+func TestWaitingGuardStopsWithoutHavingStarted(t *testing.T) {
+	for name, end := range map[string]func(scene){
+		"poison":  func(s scene) { s.root.Poison(s.pid) },
+		"stop":    func(s scene) { s.root.Stop(s.pid) },
+		"drain":   func(s scene) { _ = s.m.Drain(context.Background()) },
+		"close":   func(s scene) { _ = s.m.Close(context.Background()) },
+		"timeout": func(scene) { time.Sleep(time.Hour) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFake(t, func(t *testing.T, fake *memfake.Fake) {
+				m, system, diary := newManager(t, fake), quietSystem(), &record{}
+				acquire(t, newManager(t, fake), "x")
+				letters := collectDeadLetters(system)
+				pid := system.Root.Spawn(diarist(diary, m.Guard("x", lock.Wait(time.Minute))))
+				sendNumbers(system, pid, 0, 2)
+				synctest.Wait()
+				end(scene{m: m, root: system.Root, pid: pid})
+				letters.is(t, "[0 1]")
+				diary.is(t, "[]")
+				_, running := system.ProcessRegistry.Get(pid)
+				equal(t, "running", running, false)
+				equal(t, "tickets", fake.Counts().Tickets, 1)
+			})
+		})
+	}
+}
+
+func TestGuardKeepsItsLeaseAndBacklogThroughARestart(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m, system, diary := newManager(t, fake), quietSystem(), &record{}
+		holder := acquire(t, m, "x")
+		pid := system.Root.Spawn(diarist(diary, m.Guard("x"), actor.WithGuardian(actor.NewExponentialBackoffStrategy(time.Hour, time.Second))))
+		system.Root.Send(pid, func(actor.Context) { panic("boom") })
+		sendNumbers(system, pid, 0, 2)
+		synctest.Wait()
+		release(t, holder)
+		time.Sleep(time.Minute)
+		diary.is(t, "[Started Restarting Started 0 1]")
+	})
+}
+
+func TestGuardThatItsSupervisorStopsReportsItsBacklog(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m, system := newManager(t, fake), quietSystem()
+		holder, letters := acquire(t, m, "x"), collectDeadLetters(system)
+		pid := system.Root.Spawn(diarist(&record{}, m.Guard("x"), actor.WithGuardian(actor.NewOneForOneStrategy(0, 0, actor.DefaultDecider))))
+		system.Root.Send(pid, func(c actor.Context) {
+			sendNumbers(system, c.Self(), 2, 4)
+			panic("boom")
+		})
+		sendNumbers(system, pid, 0, 2)
+		synctest.Wait()
+		release(t, holder)
+		letters.is(t, "[0 1 2 3]")
+		equal(t, "tickets", fake.Counts().Tickets, 0)
+	})
+}
+
+func TestGuardRunsNoContinuationAfterALoss(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		client, system, diary := fake.Client("a"), quietSystem(), &record{}
+		pid := system.Root.Spawn(diarist(diary, newManager(t, client).Guard("x")))
+		system.Root.Send(pid, func(c actor.Context) {
+			c.ReenterAfter(actor.NewFuture(system, 0), func(any, error) { diary.add("continued") })
+			time.Sleep(time.Second)
+			client.Expire()
+		})
+		time.Sleep(time.Minute)
+		diary.is(t, "[Started Stopping! Stopped!]")
+	})
+}
+
+func TestDrainServesAWorkingGuardsRequests(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m, system, diary := newManager(t, fake), quietSystem(), &record{}
+		pid := system.Root.Spawn(diarist(diary, m.Guard("x")))
+		system.Root.Send(pid, 0)
+		system.Root.Send(pid, func(c actor.Context) {
+			m.RequestFunc(c, "y", func(_ *lock.Lease, err error) { diary.add(err) })
+		})
+		synctest.Wait()
+		must(t, m.Drain(t.Context()))
+		diary.is(t, "[Started 0 <nil> Stopping Stopped]")
+	})
+}
+
+func TestGuardThatCannotWorkSaysWhy(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m := newManager(t, fake)
+		for cause, options := range map[string][]actor.PropsOption{
+			"invalid name":       {m.Guard("")},
+			"did not come from":  {(*lock.Manager)(nil).Guard("x")},
+			"only one guard":     {m.Guard("x"), m.Guard("y")},
+			"could not be wrapp": {m.Guard("x"), actor.WithMailbox(actor.Unbounded()), actor.WithSpawnFunc(nil)},
+		} {
+			var log bytes.Buffer
+			system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.NewTextHandler(&log, nil)) }))
+			diary := &record{}
+			pid := system.Root.Spawn(diarist(diary, options...))
+			diary.is(t, "[]")
+			_, running := system.ProcessRegistry.Get(pid)
+			equal(t, "running", running, false)
+			equal(t, "the log says "+cause, strings.Contains(log.String(), cause), true)
+		}
+	})
+}
