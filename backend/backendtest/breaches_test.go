@@ -26,7 +26,6 @@ var queueBreaches = []breach{
 	})},
 	{"ID not kept", "Order", "0 tickets with its ID", editNewTickets(func(t *backend.NewTicket) { t.ID = uuid.New() })},
 	{"mode not kept", "Order", "is listed as", editNewTickets(func(t *backend.NewTicket) { t.Mode.Permits %= 256 })},
-	{"never verified", "Order", "not Verified", editQueues(func(q *backend.Queue) { q.Verified = false })},
 	{"stale listing", "Order", "own Create", func(b *broken) {
 		var last backend.Queue
 		b.list = func(lock string, rigor backend.Rigor, done onQueue) {

@@ -63,14 +63,17 @@ func withID(queue backend.Queue, id uuid.UUID) []backend.Ticket {
 }
 
 func (p *probe) list(lock string, rigor backend.Rigor) backend.Queue {
-	c := p.persist(func() *call { return p.StartList(lock, rigor) }).Expect(nil)
-	p.require(c.Queue.Verified || rigor < backend.Inspection, "%s is not Verified", c)
-	return c.Queue
+	return p.persist(func() *call { return p.StartList(lock, rigor) }).Expect(nil).Queue
 }
 
-// requireQueue ends the check unless a verified listing has just these tickets.
+// requireQueue ends the check unless a current listing has just these tickets, and perhaps strays.
 func (p *probe) requireQueue(lock string, want ...created) backend.Queue {
 	queue := p.list(lock, backend.Inspection)
+	if !queue.Verified {
+		queue.Tickets = slices.DeleteFunc(slices.Clone(queue.Tickets), func(t backend.Ticket) bool {
+			return p.persist(func() *call { return p.StartVerify(t.Key) }).Is(backend.ErrGone)
+		})
+	}
 	p.require(slices.Equal(queue.Tickets, tickets(want)), "the queue of %.40q is %v, want %v", lock, queue.Tickets, tickets(want))
 	return queue
 }
