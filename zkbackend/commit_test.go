@@ -10,13 +10,14 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 // holdSweeps keeps a session from forgetting an idle directory, by making it the parent of one in use.
 func holdSweeps(d driver, lock string) {
 	d.t.Helper()
-	own, err := d.ledger.reserve(d.root.directory(lock+"/child"), [16]byte{}, 0, d.maxTicketBytes)
+	own, err := d.ledger.reserve(d.root.directory(lock+"/child"), [16]byte{}, 0, d.quota)
 	must(d.t, err)
 	d.t.Cleanup(func() { d.ledger.release(own) })
 }
@@ -26,13 +27,15 @@ func TestRequestsOfAnUncontendedLock(t *testing.T) {
 	d, wire, config := tapped(t)
 	client := plainClient(t, config.Servers[0])
 	holdSweeps(d, "a")
+	d.Reach(backend.Live)
+	wire.take("")
 	for i, want := range [][]int32{
 		{opContainer, opContainer, opCreate},
-		{opGet, opCreate, opChildren},
+		{opSetWatches, opCreate, opChildren},
 		{opCreate},
 		{opCreate},
 	} {
-		got := d.create("a")
+		got := d.MustCreate("a")
 		if sent := opcodes(wire.take(config.Root)); !slices.Equal(sent, want) {
 			t.Errorf("create %d sent %v, want %v", i, sent, want)
 		}
@@ -41,7 +44,7 @@ func TestRequestsOfAnUncontendedLock(t *testing.T) {
 		if got.Position != stat.Pzxid {
 			t.Errorf("create %d has position %d, but the directory's Pzxid is %d", i, got.Position, stat.Pzxid)
 		}
-		d.delete(got.key)
+		d.MustDelete(got.Key)
 		wire.take("")
 	}
 }
@@ -49,24 +52,24 @@ func TestRequestsOfAnUncontendedLock(t *testing.T) {
 func TestListingDoesNotWaitForTheCreatesReply(t *testing.T) {
 	t.Parallel()
 	config := configFor(sharedServer(t).Addr())
-	open(t, config).create("a")
+	open(t, config).MustCreate("a")
 	proxy := newProxy(t, config)
 	wire := newTap(t, proxy.Addr())
 	d := open(t, via(config, wire.addr))
-	d.create("a")
+	d.MustCreate("a")
 
 	listed := make(chan bool, 1)
-	wire.intercept(func(r request) bool {
+	wire.intercept(func(r frame) bool {
 		if r.opcode() == opChildren {
 			listed <- true
 		}
 		return true
 	})
 	proxy.SilenceReplies()
-	result := d.startCreate(backend.NewTicket{Lock: "a"})
+	result := d.StartCreate(backend.NewTicket{Lock: "a"})
 	testenv.Receive(t, listed)
 	proxy.Heal()
-	if got := testenv.Receive(t, result); got.err != nil || len(got.Tickets) != 3 || got.Tickets[2].Key != got.key {
+	if got := result.Wait(); got.Err != nil || len(got.Tickets) != 3 || got.Tickets[2].Key != got.Key {
 		t.Fatalf("got %+v", got)
 	}
 }
@@ -105,13 +108,13 @@ func TestStreakNeverHidesATicket(t *testing.T) {
 				d.cycle("a")
 			}
 			meddle(t, plainClient(t, config.Servers[0]), config.Root+"/a", func() { reconnect(d, proxy) })
-			rival := open(t, config).create("a")
+			rival := open(t, config).MustCreate("a")
 			for range 2 {
-				got := d.create("a")
-				if len(got.Tickets) != 2 || got.Tickets[0].Key != rival.key {
-					t.Fatalf("the queue behind %s is %+v", rival.key, got.Tickets)
+				got := d.MustCreate("a")
+				if len(got.Tickets) != 2 || got.Tickets[0].Key != rival.Key {
+					t.Fatalf("the queue behind %s is %+v", rival.Key, got.Tickets)
 				}
-				d.delete(got.key)
+				d.MustDelete(got.Key)
 			}
 		})
 	}
@@ -123,29 +126,18 @@ func TestStreakNeverHidesOurOwnTicket(t *testing.T) {
 	d.cycle("a")
 	d.cycle("a")
 	for n := 1; n <= 3; n++ {
-		if got := d.create("a"); len(got.Tickets) != n {
+		if got := d.MustCreate("a"); len(got.Tickets) != n {
 			t.Fatalf("the queue of %d is %+v", n, got.Tickets)
 		}
 	}
 }
 
-// gathered holds the session's transactions up while start runs, so that its writes form one batch.
-func gathered(d driver, wire *tap, round string, start func()) {
-	gate := make(chan struct{})
-	wire.intercept(func(request) bool {
-		<-gate
-		return true
-	})
-	for i := range writeLimits.InFlight {
-		d.startCreate(backend.NewTicket{Lock: "filler" + round + strconv.Itoa(i)})
-		testenv.Until(d.t, "a batch is under way", func() bool {
-			d.ledger.mu.Lock()
-			defer d.ledger.mu.Unlock()
-			return d.ledger.directories.Get(d.root.directory("filler" + round + strconv.Itoa(i))).exists
-		})
-	}
+// gathered keeps the session from sending while start runs, so that its calls form one batch.
+func gathered(d driver, start func()) {
+	d.Reach(backend.Live)
+	d.life.Update(func(status *backend.Status) { status.State = backend.Connecting })
 	start()
-	close(gate)
+	d.life.Update(func(status *backend.Status) { status.State = backend.Live })
 }
 
 func TestWritesShareATransaction(t *testing.T) {
@@ -154,18 +146,18 @@ func TestWritesShareATransaction(t *testing.T) {
 	held := d.createMany("old%d", 50)
 	wire.take("")
 	var done sync.WaitGroup
-	gathered(d, wire, "", func() {
+	gathered(d, func() {
 		for i, ticket := range held {
-			deleted, created := d.startDelete(ticket.key), d.startCreate(backend.NewTicket{Lock: "new" + strconv.Itoa(i)})
+			deleted, created := d.StartDelete(ticket.Key), d.StartCreate(backend.NewTicket{Lock: "new" + strconv.Itoa(i)})
 			done.Go(func() {
-				if err, got := <-deleted, <-created; err != nil || got.err != nil {
-					t.Error(err, got.err)
+				if err, got := deleted.Wait().Err, created.Wait(); err != nil || got.Err != nil {
+					t.Error(err, got.Err)
 				}
 			})
 		}
 	})
 	done.Wait()
-	if got := slices.DeleteFunc(wire.take("-lock-"), func(r request) bool { return r.has("filler") }); len(got) != 1 {
+	if got := wire.take("-lock-"); len(got) != 1 {
 		t.Fatalf("100 writes took %v", opcodes(got))
 	}
 }
@@ -177,14 +169,14 @@ func TestNewDirectoriesShareATransaction(t *testing.T) {
 	client := plainClient(t, config.Servers[0])
 	d.createMany("first%d", freshRun)
 	createAll := func(prefix string) (requests int) {
-		var results []<-chan outcome
-		gathered(d, wire, prefix, func() {
+		var results []*drive.Call
+		gathered(d, func() {
 			for i := range locks {
-				results = append(results, d.startCreate(backend.NewTicket{Lock: prefix + "-" + strconv.Itoa(i)}))
+				results = append(results, d.StartCreate(backend.NewTicket{Lock: prefix + "-" + strconv.Itoa(i)}))
 			}
 		})
 		for _, result := range results {
-			must(t, testenv.Receive(t, result).err)
+			must(t, result.Wait().Err)
 		}
 		return len(wire.take(prefix + "-"))
 	}
@@ -195,7 +187,7 @@ func TestNewDirectoriesShareATransaction(t *testing.T) {
 	makeNodes(t, client, config.Root+"/mixed-7")
 	createAll("mixed")
 	for _, name := range children(t, client, config.Root) {
-		d.delete(d.listing(name, backend.Plain).Tickets[0].Key)
+		d.MustDelete(d.listing(name, backend.Plain).Tickets[0].Key)
 	}
 	testenv.Until(t, "only another's directory is left", func() bool {
 		return slices.Equal(children(t, client, config.Root), []string{"mixed-7"})
@@ -212,25 +204,25 @@ func TestFailuresInABatchStayWithTheirLocks(t *testing.T) {
 	must(t, err)
 	held, broken, vanished := d.createMany("held%d", each), d.createMany("broken%d", each), d.createMany("vanished%d", each)
 	for i := range each {
-		must(t, client.Delete(broken[i].key, -1))
-		must(t, client.Delete(vanished[i].key, -1))
+		must(t, client.Delete(broken[i].Key, -1))
+		must(t, client.Delete(vanished[i].Key, -1))
 		must(t, client.Delete(config.Root+"/vanished"+strconv.Itoa(i), -1))
 	}
 	wire.take("")
 
 	var checks []func()
-	gathered(d, wire, "", func() {
+	gathered(d, func() {
 		for i := range each {
 			n := strconv.Itoa(i)
-			gone, deleted := d.startDelete(broken[i].key), d.startDelete(held[i].key)
-			denied := d.startCreate(backend.NewTicket{Lock: "closed/" + n})
-			remade, made := d.startCreate(backend.NewTicket{Lock: "vanished" + n}), d.startCreate(backend.NewTicket{Lock: "new" + n})
+			gone, deleted := d.StartDelete(broken[i].Key), d.StartDelete(held[i].Key)
+			denied := d.StartCreate(backend.NewTicket{Lock: "closed/" + n})
+			remade, made := d.StartCreate(backend.NewTicket{Lock: "vanished" + n}), d.StartCreate(backend.NewTicket{Lock: "new" + n})
 			checks = append(checks, func() {
-				wantIs(t, testenv.Receive(t, gone), backend.ErrGone)
-				must(t, testenv.Receive(t, deleted))
-				wantError(t, testenv.Receive(t, denied).err, "permission denied", config.Root+"/closed/"+n)
-				must(t, testenv.Receive(t, remade).err)
-				must(t, testenv.Receive(t, made).err)
+				wantIs(t, gone.Wait().Err, backend.ErrGone)
+				must(t, deleted.Wait().Err)
+				wantError(t, denied.Wait().Err, "permission denied", config.Root+"/closed/"+n)
+				must(t, remade.Wait().Err)
+				must(t, made.Wait().Err)
 			})
 		}
 	})
@@ -248,15 +240,15 @@ func TestFailuresInABatchStayWithTheirLocks(t *testing.T) {
 
 func TestLargePayloadsAreSplitAmongTransactions(t *testing.T) {
 	t.Parallel()
-	d, wire, _ := tapped(t)
-	var results []<-chan outcome
-	gathered(d, wire, "", func() {
+	d := open(t, configFor(sharedServer(t).Addr()))
+	var results []*drive.Call
+	gathered(d, func() {
 		for i := range 20 {
-			results = append(results, d.startCreate(backend.NewTicket{Lock: strconv.Itoa(i), Payload: make([]byte, backend.MaxPayload)}))
+			results = append(results, d.StartCreate(backend.NewTicket{Lock: strconv.Itoa(i), Payload: make([]byte, backend.MaxPayload)}))
 		}
 	})
 	for _, result := range results {
-		must(t, testenv.Receive(t, result).err)
+		must(t, result.Wait().Err)
 	}
 }
 
@@ -270,7 +262,7 @@ func TestQuotaIsALimit(t *testing.T) {
 		must(t, err)
 	}
 	d := open(t, config)
-	d.create("a")
-	wantIs(t, d.tryCreate("a").err, backend.ErrLimit)
-	wantIs(t, d.tryCreate("b").err, backend.ErrLimit)
+	d.MustCreate("a")
+	wantIs(t, d.tryCreate("a").Err, backend.ErrLimit)
+	wantIs(t, d.tryCreate("b").Err, backend.ErrLimit)
 }

@@ -8,26 +8,29 @@ import (
 	"cmp"
 	"crypto/tls"
 	"net"
+	"runtime/debug"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 	"github.com/actorlock/actorlock/internal/hostlist"
 	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
 )
 
 const (
-	defaultRoot           = "/locks"
-	defaultSessionTimeout = 10 * time.Second
-	minSessionTimeout     = 100 * time.Millisecond
-	maxSessionTimeout     = 24 * time.Hour
+	defaultRoot       = "/locks"
+	maxSessionTimeout = 24 * time.Hour
 	// The end of a session is one transaction that names all its tickets. A server that has logged one
 	// of more than jute.maxbuffer, 1 MiB by default, cannot start again.
 	defaultMaxTicketBytes = 960 << 10
+	// An entry of an ACL has its permissions and two lengths.
+	aclOverhead = 12
 )
 
 // Config describes an ensemble and how to use it. Only Servers is required.
@@ -54,7 +57,8 @@ type Config struct {
 	// TokenOffset is a number that every token will exceed. It carries a store over a change of ensemble.
 	TokenOffset int64
 	// MaxTicketBytes limits one session's tickets, each counted as the length of its path plus 4. The default,
-	// 960 KiB, fits about 12,000. Raise it only for servers that have a larger jute.maxbuffer, or
+	// 960 KiB, fits about 10,000, and a manager opens more sessions for more. Lower it for servers that have
+	// a smaller jute.maxbuffer. Raise it only for those that have a larger one, or
 	// closeSessionTxn.enabled=false: a session that passes their limit can leave them unable to restart.
 	MaxTicketBytes int
 }
@@ -66,8 +70,11 @@ type store struct {
 	dialect        Dialect
 	acl            []zk.ACL
 	positionOffset int64
-	maxTicketBytes int
-	containers     containerSupport
+	aclSize        int
+	quota          backendkit.Quota
+
+	hasContainers    atomic.Bool
+	positionsChecked atomic.Bool
 }
 
 // New checks the configuration and returns a backend. It does no I/O.
@@ -80,7 +87,9 @@ func New(config Config) (backend.Backend, error) {
 }
 
 func newStore(config Config) (*store, error) {
-	if err := config.check(); err != nil {
+	build, _ := debug.ReadBuildInfo()
+	settings, err := backendkit.Settings{SessionTimeout: config.SessionTimeout, TokenOffset: config.TokenOffset}.Check(maxSessionTimeout)
+	if err := cmp.Or(zkconn.CheckClient(build), err, config.check()); err != nil {
 		return nil, err
 	}
 	servers, chroot, err := parseServers(config.Servers)
@@ -94,15 +103,16 @@ func newStore(config Config) (*store, error) {
 	s := &store{
 		connection: zkconn.Options{
 			Servers: servers,
-			Timeout: cmp.Or(config.SessionTimeout, defaultSessionTimeout),
+			Timeout: settings.SessionTimeout,
+			Root:    absolute(string(under)),
 			TLS:     config.TLS.Clone(),
 			Lookup:  net.DefaultResolver.LookupHost,
 		},
 		root:           under,
 		dialect:        config.Dialect,
 		acl:            zk.WorldACL(zk.PermAll),
-		positionOffset: config.TokenOffset / backend.TokensPerPosition,
-		maxTicketBytes: cmp.Or(config.MaxTicketBytes, defaultMaxTicketBytes),
+		positionOffset: settings.PositionOffset(),
+		quota:          backendkit.Quota(cmp.Or(config.MaxTicketBytes, defaultMaxTicketBytes)),
 	}
 	if config.Username != "" {
 		s.connection.Digest = config.Username + ":" + config.Password
@@ -111,13 +121,14 @@ func newStore(config Config) (*store, error) {
 	if len(config.ACL) > 0 {
 		s.acl = slices.Clone(config.ACL)
 	}
+	for _, entry := range s.acl {
+		s.aclSize += aclOverhead + len(entry.Scheme) + len(entry.ID)
+	}
 	return s, nil
 }
 
 func (c Config) check() error {
 	switch {
-	case c.SessionTimeout != 0 && (c.SessionTimeout < minSessionTimeout || c.SessionTimeout > maxSessionTimeout):
-		return errors.Errorf("SessionTimeout is %v, and must be from %v to %v", c.SessionTimeout, minSessionTimeout, maxSessionTimeout)
 	case c.Dialect < 0 || int(c.Dialect) >= len(dialects):
 		return errors.Errorf("Dialect %d is unknown", c.Dialect)
 	case c.Username == "" && c.Password != "":
@@ -126,8 +137,6 @@ func (c Config) check() error {
 		return errors.New("there is a Username but no Password")
 	case strings.Contains(c.Username, ":"):
 		return errors.New("a Username cannot contain a colon")
-	case c.TokenOffset < 0:
-		return errors.New("TokenOffset is negative")
 	case c.MaxTicketBytes < 0:
 		return errors.New("MaxTicketBytes is negative")
 	case slices.ContainsFunc(c.ACL, func(entry zk.ACL) bool { return entry.Scheme == "" }):

@@ -88,7 +88,7 @@ func TestTokenOffsetRaisesEveryPosition(t *testing.T) {
 	plain := open(t, config)
 	config.TokenOffset = 1 << 50
 	raised := open(t, config)
-	created := raised.create("a").Position
+	created := raised.MustCreate("a").Position
 	want := plain.listing("a", backend.Plain).Position + config.TokenOffset/backend.TokensPerPosition
 	if listed := raised.listing("a", backend.Plain).Position; created != want || listed != want {
 		t.Errorf("the positions are %d and %d, want %d", created, listed, want)

@@ -2,7 +2,6 @@ package zkbackend
 
 import (
 	"slices"
-	"sync/atomic"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
@@ -11,42 +10,15 @@ import (
 	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
 )
 
-// containerSupport learns whether the servers have container nodes. Those that have none drop the connection
-// when asked for one, and not all of them say why.
-type containerSupport struct {
-	proven  atomic.Bool
-	strikes atomic.Int32
-}
+const (
+	// maxMakingBytes bounds the directories that one ticket makes in one round trip. A name may have 1,000 levels.
+	maxMakingBytes = 32 << 10
+	// freshRun is how many locks in a row must have needed a new directory before we bet that the next ones do too.
+	freshRun = 32
+)
 
-const maxStrikes = 3
-
-func (c *containerSupport) likely() bool { return c.proven.Load() || c.strikes.Load() < maxStrikes }
-
-// observe takes the outcome of the first container in a pipeline. Later ones only share its fate.
-func (c *containerSupport) observe(makings []*making) {
-	first := slices.IndexFunc(makings, func(m *making) bool { return !m.lasting })
-	if first < 0 || !c.likely() {
-		return
-	}
-	switch call := makings[first]; {
-	case errors.Is(call.Err, zkconn.ErrUnimplemented):
-		c.proven.Store(false)
-		c.strikes.Store(maxStrikes)
-	case !backend.Transient(call.Err):
-		c.proven.Store(true)
-	case call.Connection() != 0 && !c.proven.Load():
-		c.strikes.Add(1)
-	}
-}
-
-// making is a call that makes a directory. It goes ahead of the transaction and not in it, so that it fails
-// alone, and at no cost in time, if the directory exists.
-type making struct {
-	*zkconn.Call
-	dir     *directory
-	lock    bool // the directory is a lock's own, and no ancestor
-	lasting bool
-}
+// errLostBet is the outcome for each directory of a transaction in which one could not be made.
+var errLostBet = errors.WithMessage(backend.ErrUnavailable, "not all of the directories were new")
 
 // lasting reports whether a directory that we make is to stay when it is empty.
 func (b *store) lasting(path string) bool {
@@ -55,75 +27,137 @@ func (b *store) lasting(path string) bool {
 	return b.dialect == Kazoo || len(path) <= len(b.root) && !slices.Equal(b.acl, zk.WorldACL(zk.PermAll))
 }
 
-// planDirectories appends the calls that make dir and its ancestors, if we do not know of them. It needs ledger.mu.
-func (s *session) planDirectories(makings []*making, dir *directory, container bool) []*making {
-	if dir == nil || dir.exists {
-		return makings
-	}
-	dir.exists = true
-	m := &making{dir: dir, lock: len(dir.tickets) > 0 && dir.children == 0, lasting: s.lasting(dir.path)}
-	m.Call = &zkconn.Call{Kind: zkconn.Write, Send: func(client *zk.Conn) (err error) {
-		if container && !m.lasting {
-			_, err = client.CreateContainer(dir.path, []byte{}, zk.FlagContainer, s.acl)
+func (b *store) createSize(path string) int { return callOverhead + len(path) + b.aclSize }
+
+func (b *store) newDirectory(path string, container bool) *zkconn.Call {
+	return &zkconn.Call{Kind: zkconn.Write, Size: b.createSize(path), Send: func(client *zk.Conn) (err error) {
+		if container {
+			_, err = client.CreateContainer(path, []byte{}, zk.FlagContainer, b.acl)
 		} else {
-			_, err = client.Create(dir.path, []byte{}, zk.FlagPersistent, s.acl)
+			_, err = client.Create(path, []byte{}, zk.FlagPersistent, b.acl)
 		}
 		return err
 	}}
-	return append(s.planDirectories(makings, dir.parent, container), m)
 }
 
-// freshRun is how many locks in a row must have needed a new directory before we bet that the next ones do too.
-const freshRun = 32
-
-// errLostBet is the outcome for each directory of a transaction in which one could not be made.
-var errLostBet = errors.WithMessage(backend.ErrUnavailable, "not all of the directories were new")
-
-// makingCalls returns the calls to send. While every name is new, one of them makes all the locks' own
-// directories. If it fails after all, the creates behind it fail too, and cost a round trip. It needs ledger.mu.
-func (s *session) makingCalls(makings []*making) (calls []*zkconn.Call) {
-	bet := len(makings) > 1 && s.ledger.newInARow >= freshRun && s.containers.proven.Load()
-	var ops []any
-	together := &zkconn.Call{Kind: zkconn.Write, Send: func(client *zk.Conn) error {
-		// The client can decode every failure, but not a container's success.
-		if results, err := client.Multi(ops...); err == nil || len(results) == 0 && errors.Is(err, zk.ErrAPIError) {
-			return nil
-		}
-		return errLostBet
-	}}
-	for _, m := range makings {
-		if bet && m.lock && !m.lasting {
-			m.Call = together
-			ops = append(ops, &zk.CreateRequest{Path: m.dir.path, Data: []byte{}, Acl: s.acl, Flags: zk.FlagContainer})
-		} else {
-			calls = append(calls, m.Call)
-		}
-	}
-	if len(ops) > 0 {
-		calls = append(calls, together)
-	}
-	return calls
+// A directoryPlan is the directories that one batch makes, parents first.
+type directoryPlan struct {
+	directories []*directory
+	included    map[*directory]bool
 }
 
-func (l *ledger) recordMakings(makings []*making) {
+// include adds dir and its ancestors, if we do not know of them. It returns dir, or the ancestor at which it had to
+// stop. It needs ledger.mu.
+func (p *directoryPlan) include(s *session, dir *directory) *directory {
+	var missing []*directory
+	for d := dir; d != nil && !d.exists; d = d.parent {
+		missing = append(missing, d)
+	}
+	bytes := 0
+	for _, d := range slices.Backward(missing) {
+		if p.included == nil {
+			p.included = map[*directory]bool{}
+		}
+		if !p.included[d] {
+			p.included[d], p.directories = true, append(p.directories, d)
+		}
+		if bytes += s.createSize(d.path); bytes > maxMakingBytes {
+			return d
+		}
+	}
+	return dir
+}
+
+// planDirectories makes directories ahead of the tickets' transaction and not in it, so that one which exists fails
+// alone, and at no cost in time. While every name is new, the locks' own directories share a transaction too. If that
+// fails after all, so do the creates behind it, which costs a round trip. It needs ledger.mu.
+func (s *session) planDirectories(p *pipeline, directories []*directory) {
+	containers := !s.noContainers.Load()
+	bet := containers && len(directories) > 1 && s.ledger.newInARow >= freshRun
+	var together []*directory
+	for _, dir := range directories {
+		if bet && dir.isLock() && !s.lasting(dir.path) {
+			together = append(together, dir)
+			continue
+		}
+		container := containers && !s.lasting(dir.path)
+		call := s.newDirectory(dir.path, container)
+		p.add(call)
+		p.then(func() {
+			if container {
+				s.learnOfContainers(call)
+			}
+			s.recordMaking(dir, call.Zxid, call.Err)
+		})
+	}
+	for _, group := range zkconn.Split(s.conn, together, func(dir *directory) int { return s.createSize(dir.path) }) {
+		writes := make([]*write, len(group))
+		for i, dir := range group {
+			op := &zk.CreateRequest{Path: dir.path, Data: []byte{}, Acl: s.acl, Flags: zk.FlagContainer}
+			writes[i] = &write{op: op, opSize: s.createSize(dir.path)}
+		}
+		t := newTransaction(writes)
+		p.add(&t.Call)
+		p.then(func() {
+			if t.Err != nil {
+				t.Err = errLostBet
+			}
+			for _, dir := range group {
+				s.recordMaking(dir, t.Zxid, t.Err)
+			}
+		})
+	}
+}
+
+// learnOfContainers takes the outcome of asking for one. Servers that have none hang up, and not all say why.
+// If a hang-up had another cause, the next session finds that out.
+func (s *session) learnOfContainers(call *zkconn.Call) {
+	switch {
+	case errors.Is(call.Err, zkconn.ErrUnimplemented), errors.Is(call.Err, backend.ErrUnknown) && !s.hasContainers.Load():
+		s.noContainers.Store(true)
+	case !backend.Transient(call.Err):
+		s.hasContainers.Store(true)
+	}
+}
+
+func (s *session) recordMaking(dir *directory, zxid int64, err error) {
+	l := &s.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, m := range makings {
-		m.dir.makeErr = m.Err
-		if m.lock {
-			l.crowded = errors.Is(m.Err, zk.ErrNodeExists) || errors.Is(m.Err, zk.ErrNoAuth)
-			if l.newInARow = min(l.newInARow+1, freshRun); m.Err != nil {
-				l.newInARow = 0
-			}
+	there := errors.Is(err, zk.ErrNodeExists) || errors.Is(err, zk.ErrNoAuth) // the server checks the ACL first
+	if dir.isLock() {
+		if l.crowded, l.newInARow = there, min(l.newInARow+1, freshRun); err != nil {
+			l.newInARow = 0
 		}
-		switch {
-		case m.Err == nil:
-			m.dir.made = !m.lasting
-		case !errors.Is(m.Err, zk.ErrNodeExists) && !errors.Is(m.Err, zk.ErrNoAuth): // the server checks the ACL first
-			m.dir.doubt()
+	}
+	if err == nil && !s.lasting(dir.path) {
+		dir.madeAt = zxid
+	}
+	if dir.makeErr, dir.exists = err, true; err != nil && !there {
+		dir.doubt()
+	}
+}
+
+// continueDirectories follows a round trip that made a ticket's directories only as far as last.
+func (s *session) continueDirectories(c *creation, last *directory) {
+	s.ledger.mu.Lock()
+	exists, err := last.exists, last.makeErr
+	s.ledger.mu.Unlock()
+	switch {
+	case exists:
+		s.queue(&c.job)
+	case backend.Transient(err):
+		s.notCreated(c, unavailable(err), false)
+	default:
+		if err := s.ledger.missing(last); err != nil {
+			s.abandon(c, err)
+		} else {
+			s.notCreated(c, zk.ErrNoNode, false)
 		}
 	}
 }
+
+func (d *directory) isLock() bool { return len(d.tickets) > 0 && d.children == 0 }
 
 // doubt has the directory and its ancestors made again before the next ticket. It needs ledger.mu.
 func (d *directory) doubt() {
@@ -137,7 +171,7 @@ func (l *ledger) missing(dir *directory) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	dir.doubt()
-	dir.made = false
+	dir.madeAt = 0
 	for errors.Is(dir.makeErr, zk.ErrNoNode) && dir.parent != nil {
 		dir = dir.parent
 	}
@@ -149,16 +183,22 @@ func (l *ledger) missing(dir *directory) error {
 }
 
 // renew deletes a directory whose counter is spent, so that it can be made anew. The error is
-// ErrUnavailable while tickets are in the way.
-func (s *session) renew(dir *directory) error {
-	list, err := s.list(dir.path, backend.Inspection)
-	switch {
-	case err != nil:
+// ErrUnavailable while tickets are in the way. It blocks.
+func (s *session) renew(dir string) error {
+	list, err := s.awaitListing(dir, backend.Current, false)
+	if err != nil {
 		return err
-	case list.stat.DataLength > 0 || len(list.entries) < int(list.stat.NumChildren):
-		return errors.Errorf("the sequence counter of %q is spent, and the directory has data or sub-locks: delete it", dir.path)
+	}
+	lasts := list.stat.DataLength > 0 || len(list.entries) < len(list.names)
+	if len(list.entries) > 0 { // a stray would be all that is left in the end
+		first := newStat(list.entries[0].key)
+		lasts = lasts || s.await(&first.request) == nil && !ephemeral(first.stat)
+	}
+	switch {
+	case lasts:
+		return errors.Errorf("the sequence counter of %q is spent, and the directory has data or sub-locks: delete it", dir)
 	case len(list.entries) == 0:
-		err = s.deleteNow(dir.path, list.stat.Version)
+		err = s.await(newDelete(dir, list.stat.Version))
 	default:
 		err = zk.ErrNotEmpty
 	}
@@ -166,7 +206,7 @@ func (s *session) renew(dir *directory) error {
 	case err == nil || errors.Is(err, zk.ErrNoNode):
 		return nil
 	case backend.Transient(err) || errors.Is(err, zk.ErrNotEmpty) || errors.Is(err, zk.ErrBadVersion):
-		return errors.Wrapf(backend.ErrUnavailable, "the sequence counter of %q is spent, and its queue must empty first", dir.path)
+		return errors.Wrapf(backend.ErrUnavailable, "the sequence counter of %q is spent, and its queue must empty first", dir)
 	}
-	return describe(err, "the sequence counter is spent: delete", dir.path)
+	return describe(err, "the sequence counter is spent: delete", dir)
 }

@@ -16,8 +16,10 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"github.com/google/uuid"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/zkbackend/zktest"
@@ -31,19 +33,19 @@ func TestIdleDirectoriesGoIfTheyAreOurs(t *testing.T) {
 	_, before, err := client.Exists(config.Root + "/theirs")
 	must(t, err)
 
-	held, adopted := d.create("held"), d.create("adopted")
+	held, adopted := d.MustCreate("held"), d.MustCreate("adopted")
 	_, err = client.Set(config.Root+"/adopted", []byte("data"), -1)
 	must(t, err)
-	d.delete(adopted.key)
+	d.MustDelete(adopted.Key)
 	for range 3 {
 		d.cycle("theirs")
 	}
 	for _, ticket := range d.createMany("x/%d/y", 100) {
-		d.delete(ticket.key)
+		d.MustDelete(ticket.Key)
 	}
 	testenv.Until(t, "the idle directories are gone", func() bool { return !exists(t, client, config.Root+"/x") })
 
-	d.delete(held.key)
+	d.MustDelete(held.Key)
 	must(t, d.close())
 	left := children(t, client, config.Root)
 	if slices.Sort(left); !slices.Equal(left, []string{"adopted", "theirs"}) || d.ledger.directories.Len() > 0 {
@@ -59,16 +61,16 @@ func TestAnOutagePutsTheSweepOff(t *testing.T) {
 	config := configFor(sharedServer(t).Addr())
 	client, proxy := plainClient(t, config.Servers[0]), newProxy(t, config)
 	d := open(t, via(config, proxy.Addr()))
-	key := d.create("made").key
+	key := d.MustCreate("made").Key
 	proxy.Cut()
-	d.await(backend.Interrupted)
+	d.Reach(backend.Interrupted)
 	must(t, client.Delete(key, -1))
 	d.ledger.gone(key)
 	d.createMany("refused%d", 100)
-	testenv.Until(t, "only what we made is remembered", func() bool {
+	testenv.Until(t, "the ledger is empty", func() bool {
 		d.ledger.mu.Lock()
 		defer d.ledger.mu.Unlock()
-		return d.ledger.directories.Len() == 2
+		return d.ledger.directories.Len() == 0
 	})
 	proxy.Heal()
 	testenv.Until(t, "the directories are gone", func() bool { return !exists(t, client, config.Root) })
@@ -87,23 +89,56 @@ func TestStraysAreIgnored(t *testing.T) {
 
 	_, err := client.Create(dir+"/lockid0000000001", nil, zk.FlagPersistent, zk.DigestACL(zk.PermAll, "other", "secret"))
 	must(t, err)
-	if tickets, err := m.Inspect(patient(t), "a"); err != nil || len(tickets) != 1 {
+	tickets, err := m.Inspect(patient(t), "a")
+	if _, _, denied := client.Exists(dir + "/lockid0000000001"); denied != nil { // nothing tells it from a ticket
+		wantError(t, err, "permission denied")
+	} else if err != nil || len(tickets) != 1 {
 		t.Errorf("beside a stray that cannot be read, Inspect gave %v, %v", tickets, err)
 	}
 
-	d := open(t, config)
-	must(t, testenv.Receive(t, d.watch(dir+"/lockid0000000000")))
-	has := func() bool {
-		return slices.ContainsFunc(d.listing("a", backend.Plain).Tickets, func(t backend.Ticket) bool { return t.Key == dir+"/lockid0000000000" })
-	}
-	if has() {
-		t.Error("a stray is listed after it was watched")
-	}
-	must(t, client.Delete(dir+"/lockid0000000000", -1))
-	_, err = client.Create(dir+"/lockid0000000000", nil, zk.FlagEphemeral, openACL)
+	d, stray := open(t, config), dir+"/lockid0000000000"
+	d.StartWatch(stray).Expect(nil)
+	d.StartVerify(stray).Expect(backend.ErrGone)
+	d.StartRead(stray).Expect(backend.ErrGone)
+	d.StartMark(stray).Expect(backend.ErrGone)
+	must(t, client.Delete(stray, -1))
+	_, err = client.Create(stray, nil, zk.FlagEphemeral, openACL)
 	must(t, err)
-	if !has() {
-		t.Error("a ticket that took a stray's name is not listed")
+	d.StartVerify(stray).Expect(nil)
+}
+
+func TestLocksLooksPastStrays(t *testing.T) {
+	t.Parallel()
+	config := configFor(sharedServer(t).Addr())
+	client, d := plainClient(t, config.Servers[0]), open(t, config)
+	for i := range 20 {
+		stray := Curator.stem(uuid.New(), backend.Mode{}) + "0000000000"
+		makeNodes(t, client, config.Root+"/a/"+stray, config.Root+"/idle"+strconv.Itoa(i)+"/"+stray)
+	}
+	d.MustCreate("a")
+	if names := d.StartLocks("").Expect(nil).Names; !slices.Equal(names, []string{"a"}) {
+		t.Errorf("the locks in use are %q", names)
+	}
+}
+
+func TestDirectoriesGoAfterAnotherSessionsTicket(t *testing.T) {
+	t.Parallel()
+	const names = 300
+	config := configFor(sharedServer(t).Addr())
+	client, maker, other := plainClient(t, config.Servers[0]), open(t, config), open(t, config)
+	first, second := succeeded(maker.createMany("x/%d/y", names)), succeeded(other.createMany("x/%d/y", names))
+	replaced := config.Root + "/x/0/y"
+	succeeded(startMany(names, func(i int) *drive.Call { return maker.StartDelete(first[i].Key) }))
+	maker.cycle("sign")
+	testenv.Until(t, "the maker has swept", func() bool { return !exists(t, client, config.Root+"/sign") })
+	_, err := client.Multi(&zk.DeleteRequest{Path: second[0].Key, Version: -1}, &zk.DeleteRequest{Path: replaced, Version: -1},
+		&zk.CreateRequest{Path: replaced, Acl: openACL})
+	must(t, err)
+
+	succeeded(startMany(names-1, func(i int) *drive.Call { return other.StartDelete(second[i+1].Key) }))
+	testenv.Until(t, "the directories are gone", func() bool { return len(children(t, client, config.Root+"/x")) <= 1 })
+	if must(t, maker.close()); !exists(t, client, replaced) {
+		t.Error("another's directory has gone, because it had the name of ours")
 	}
 }
 
@@ -135,20 +170,20 @@ func TestDirectoryDeletedOverAndOver(t *testing.T) {
 
 func TestServerWithoutContainers(t *testing.T) {
 	t.Parallel()
-	for name, reject := range map[string]func(request) bool{
-		"says so":  func(r request) bool { binary.BigEndian.PutUint32(r[4:], 9999); return true },
-		"hangs up": func(request) bool { return false },
+	for name, reject := range map[string]func(frame) bool{
+		"says so":  func(r frame) bool { binary.BigEndian.PutUint32(r[4:], 9999); return true },
+		"hangs up": func(frame) bool { return false },
 	} {
 		t.Run(name, func(t *testing.T) {
 			config := configFor(sharedServer(t).Addr())
 			wire := newTap(t, config.Servers[0])
 			var tries atomic.Int32
-			wire.intercept(func(r request) bool { return r.opcode() != opContainer || tries.Add(1) > 0 && reject(r) })
+			wire.intercept(func(r frame) bool { return r.opcode() != opContainer || tries.Add(1) > 0 && reject(r) })
 			m := newManager(t, via(config, wire.addr))
 			for i := range 10 {
 				must(t, m.Do(patient(t), strconv.Itoa(i), func(context.Context, *lock.Lease) error { return nil }))
 			}
-			if tries.Load() == 0 || tries.Load() > maxStrikes {
+			if tries.Load() == 0 || tries.Load() > 2 { // the root's and the lock's go together
 				t.Errorf("it asked for a container %d times", tries.Load())
 			}
 			client := plainClient(t, config.Servers[0])
@@ -165,7 +200,6 @@ type stagedNode struct {
 
 // writeSnapshot writes a server's whole state, in the format of ZooKeeper's FileSnap.
 func writeSnapshot(t *testing.T, server *zktest.Server, nodes ...stagedNode) {
-	be := binary.BigEndian
 	text := func(b []byte, s string) []byte { return append(be.AppendUint32(b, uint32(len(s))), s...) }
 	file := be.AppendUint64(be.AppendUint32([]byte("ZKSN"), 2), math.MaxUint64)
 	file = be.AppendUint64(file, 0) // no sessions and no ACLs
@@ -222,7 +256,7 @@ func TestOnAStagedServer(t *testing.T) {
 	t.Run("a spent counter that cannot start again is named", func(t *testing.T) {
 		d := open(t, config)
 		for _, name := range []string{"data", "parent"} {
-			wantError(t, d.tryCreate(name).err, "counter", "/locks/"+name)
+			wantError(t, d.tryCreate(name).Err, "counter", "/locks/"+name)
 			if left := d.listing(name, backend.Inspection).Tickets; len(left) > 0 {
 				t.Errorf("%v is left", left)
 			}
@@ -242,17 +276,14 @@ func TestOnAStagedServer(t *testing.T) {
 		closed.Root, kazoo.Root, kazoo.Dialect = "/closed", "/kazoo", Kazoo
 		open(t, closed).cycle("a")
 		open(t, kazoo).cycle("a")
-		testenv.Until(t, "the closed root is empty", func() bool {
-			_, root, err := client.Exists("/closed")
-			return err == nil && root.NumChildren == 0
-		})
+		testenv.Until(t, "the closed root is empty", func() bool { return childCount(t, server.Addr(), "/closed") == 0 })
 
 		d := open(t, config)
 		d.createMany("left/singly%d", freshRun)
 		d.createMany("left/together%d", 100)
 		must(t, d.close())
 		testenv.Until(t, "the containers are gone", func() bool { return !exists(t, client, "/locks/left") })
-		if !exists(t, client, "/closed") || !exists(t, client, "/kazoo/a") {
+		if !slices.Contains(children(t, client, "/"), "closed") || !exists(t, client, "/kazoo/a") {
 			t.Error("a directory that must last has gone with them")
 		}
 	})

@@ -33,13 +33,13 @@ func openTappedAndProxied(t *testing.T, config Config) (driver, *tap, *faultprox
 // loseCreateReply has a create applied, and the session told that its outcome is unknown.
 func loseCreateReply(d driver, proxy *faultproxy.Proxy, client *zk.Conn, lock string) {
 	d.t.Helper()
-	d.await(backend.Live)
+	d.Reach(backend.Live)
 	proxy.SilenceReplies()
-	result := d.startCreate(backend.NewTicket{Lock: lock})
+	result := d.StartCreate(backend.NewTicket{Lock: lock})
 	testenv.Until(d.t, "the create is applied", func() bool { return len(children(d.t, client, d.root.directory(lock))) > 0 })
 	proxy.Drop()
 	proxy.Heal()
-	wantIs(d.t, testenv.Receive(d.t, result).err, backend.ErrUnknown)
+	wantIs(d.t, result.Wait().Err, backend.ErrUnknown)
 }
 
 func TestLostReplyAndLostRecovery(t *testing.T) {
@@ -47,13 +47,13 @@ func TestLostReplyAndLostRecovery(t *testing.T) {
 	config := configFor(sharedServer(t).Addr())
 	d, wire, proxy := openTappedAndProxied(t, config)
 	var listings atomic.Int32
-	wire.intercept(func(r request) bool { return r.opcode() != opChildren || listings.Add(1) > 3 })
+	wire.intercept(func(r frame) bool { return r.opcode() != opChildren || listings.Add(1) > 3 })
 	loseCreateReply(d, proxy, plainClient(t, config.Servers[0]), "a")
 	tickets := d.listing("a", backend.Plain).Tickets
 	if len(tickets) != 1 {
 		t.Fatalf("the queue is %v", tickets)
 	}
-	d.delete(tickets[0].Key)
+	d.MustDelete(tickets[0].Key)
 	if d.ledger.holding() {
 		t.Error("the ticket still counts against the limit")
 	}
@@ -62,9 +62,9 @@ func TestLostReplyAndLostRecovery(t *testing.T) {
 func TestCreateWithoutItsListingIsUnknown(t *testing.T) {
 	t.Parallel()
 	d, wire, config := tapped(t)
-	open(t, config).create("a")
-	wire.intercept(func(r request) bool { return r.opcode() != opChildren })
-	wantIs(t, d.tryCreate("a").err, backend.ErrUnknown)
+	open(t, config).MustCreate("a")
+	wire.intercept(func(r frame) bool { return r.opcode() != opChildren })
+	wantIs(t, d.tryCreate("a").Err, backend.ErrUnknown)
 	wire.intercept(nil)
 	if tickets := d.listing("a", backend.Plain).Tickets; len(tickets) != 2 {
 		t.Fatalf("the queue is %v", tickets)
@@ -75,16 +75,16 @@ func TestCreateWithoutItsListingIsUnknown(t *testing.T) {
 func TestExpiryIsFinal(t *testing.T) {
 	t.Parallel()
 	d, wire, config := tapped(t)
-	d.create("a")
-	wire.intercept(func(r request) bool {
+	d.MustCreate("a")
+	wire.intercept(func(r frame) bool {
 		if r.has("fatal") {
 			binary.BigEndian.PutUint32(r[4:], opClose)
 		}
 		return true
 	})
-	d.startDelete(config.Root + "/fatal/lockid0000000000")
-	d.await(backend.Ended)
-	wantIs(t, d.tryCreate("b").err, backend.ErrSessionEnded)
+	d.StartDelete(config.Root + "/fatal/lockid0000000000")
+	d.Reach(backend.Ended)
+	wantIs(t, d.tryCreate("b").Err, backend.ErrSessionEnded)
 	if status := d.Status(); !strings.Contains(status.Err.Error(), "expired") || !status.Deadline.IsZero() {
 		t.Errorf("the status is %+v", status)
 	}
@@ -94,10 +94,10 @@ func TestExpiryIsFinal(t *testing.T) {
 func TestShorterTimeoutOnAReconnectEndsTheSession(t *testing.T) {
 	t.Parallel()
 	d, wire, proxy := openTappedAndProxied(t, configFor(sharedServer(t).Addr()))
-	d.create("a")
+	d.MustCreate("a")
 	wire.timeout.Store(1000)
 	proxy.Drop()
-	d.await(backend.Ended)
+	d.Reach(backend.Ended)
 	if err := d.Status().Err; !strings.Contains(err.Error(), "cut the timeout") {
 		t.Error(err)
 	}
@@ -106,8 +106,8 @@ func TestShorterTimeoutOnAReconnectEndsTheSession(t *testing.T) {
 func TestCreateThatNeverArrivedStopsCounting(t *testing.T) {
 	t.Parallel()
 	d, wire, _ := tapped(t)
-	wire.intercept(func(r request) bool { return !r.has("-lock-") })
-	wantIs(t, d.tryCreate("a").err, backend.ErrUnknown)
+	wire.intercept(func(r frame) bool { return !r.has("-lock-") })
+	wantIs(t, d.tryCreate("a").Err, backend.ErrUnknown)
 	if tickets := d.listing("a", backend.Plain).Tickets; len(tickets) > 0 || d.ledger.holding() {
 		t.Errorf("the queue is %v, and holding is %t", tickets, d.ledger.holding())
 	}
@@ -119,15 +119,15 @@ func TestTicketThatACreateShowsGoneStopsCounting(t *testing.T) {
 	config := configFor(sharedServer(t).Addr())
 	client, d := plainClient(t, config.Servers[0]), open(t, config)
 	for _, remade := range []bool{false, true} {
-		must(t, client.Delete(d.create("a").key, -1))
+		must(t, client.Delete(d.MustCreate("a").Key, -1))
 		if remade {
 			must(t, client.Delete(config.Root+"/a", -1))
 		}
-		first, second := d.create("a"), d.create("a")
-		if d.delete(second.key); !d.ledger.holding() {
+		first, second := d.MustCreate("a"), d.MustCreate("a")
+		if d.MustDelete(second.Key); !d.ledger.holding() {
 			t.Fatal("a ticket that exists does not count against the limit")
 		}
-		if d.delete(first.key); d.ledger.holding() {
+		if d.MustDelete(first.Key); d.ledger.holding() {
 			t.Fatalf("a broken ticket still counts against the limit (directory made again: %t)", remade)
 		}
 	}
@@ -142,7 +142,7 @@ func TestAcrossAnEnsemble(t *testing.T) {
 	config := configFor(e.Servers[leader].Addr())
 	client, proxy := plainClient(t, config.Servers[0]), newProxy(t, config)
 	d, other := open(t, via(config, proxy.Addr())), open(t, config)
-	d.await(backend.Live)
+	d.Reach(backend.Live)
 	proxy.Retarget(e.Servers[follower].Addr())
 	loseCreateReply(d, proxy, client, "a")
 	if tickets := d.listing("a", backend.Plain).Tickets; len(tickets) != 1 {
@@ -153,12 +153,12 @@ func TestAcrossAnEnsemble(t *testing.T) {
 
 	// Only a reply's header tells the position of a ticket that has no listing.
 	for i := range 200 {
-		other.startCreate(backend.NewTicket{Lock: "noise" + strconv.Itoa(i)})
+		other.StartCreate(backend.NewTicket{Lock: "noise" + strconv.Itoa(i)})
 	}
 	beside := plainClient(t, e.Servers[follower].Addr()) // even the leader may apply a write later than this server
 	for i := range 20 {
-		got := d.create("fresh" + strconv.Itoa(i))
-		_, stat, err := beside.Exists(got.key)
+		got := d.MustCreate("fresh" + strconv.Itoa(i))
+		_, stat, err := beside.Exists(got.Key)
 		if must(t, err); stat.Czxid != got.Position {
 			t.Fatalf("a follower gave position %d to a ticket made at %d", got.Position, stat.Czxid)
 		}
@@ -167,19 +167,17 @@ func TestAcrossAnEnsemble(t *testing.T) {
 
 	// The follower goes on answering reads from what it has, until it gives its leader up.
 	e.Isolate(follower)
-	other.create("a")
-	result := make(chan outcome, 1)
-	d.List("a", backend.Inspection, func(queue backend.Queue, err error) { result <- outcome{Queue: queue, err: err} })
-	wantIs(t, testenv.Receive(t, result).err, backend.ErrUnavailable)
+	other.MustCreate("a")
+	d.StartList("a", backend.Inspection).Expect(backend.ErrUnavailable)
 }
 
 // The old server has not noticed that its client left, and passes the create on to the leader.
 func testCreateArrivesAfterTheSessionMoved(t *testing.T, config Config, old ensemble.Server) {
 	d, wire, proxy := openTappedAndProxied(t, via(config, old.Addr()))
-	d.create("late")
+	d.MustCreate("late")
 	held, settled, over := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	defer close(over)
-	wire.intercept(func(r request) bool {
+	wire.intercept(func(r frame) bool {
 		if r.has("-lock-") {
 			close(held)
 			select {
@@ -191,11 +189,11 @@ func testCreateArrivesAfterTheSessionMoved(t *testing.T, config Config, old ense
 		}
 		return true
 	})
-	result := d.startCreate(backend.NewTicket{Lock: "late"})
+	result := d.StartCreate(backend.NewTicket{Lock: "late"})
 	testenv.Receive(t, held)
 	proxy.Retarget(config.Servers[0])
 	proxy.Drop()
-	wantIs(t, testenv.Receive(t, result).err, backend.ErrUnknown)
+	wantIs(t, result.Wait().Err, backend.ErrUnknown)
 	before := d.listing("late", backend.Plain).Tickets
 
 	close(settled)
@@ -234,7 +232,7 @@ func TestDeadlineRestsOnAnEarlierRequest(t *testing.T) {
 	config.SessionTimeout = 2 * shortTimeout
 	d, wire, proxy := openTappedAndProxied(t, config)
 	var requests atomic.Int32
-	wire.intercept(func(request) bool { return requests.Add(1) > 0 })
+	wire.intercept(func(frame) bool { return requests.Add(1) > 0 })
 	testenv.Until(t, "the session has idled for over its timeout", func() bool { return requests.Load() > 15 })
 	for _, r := range wire.take("") {
 		if r.opcode() == opMulti {
@@ -245,7 +243,7 @@ func TestDeadlineRestsOnAnEarlierRequest(t *testing.T) {
 		t.Fatalf("reads alone gave a deadline of %v", deadline)
 	}
 
-	d.create("a")
+	d.MustCreate("a")
 	ahead := time.Until(d.Status().Deadline)
 	// A new connection would have a newer anchor, its handshake.
 	if ahead <= 0 || ahead > config.SessionTimeout*3/4 && proxy.Accepted() == 1 {
@@ -258,7 +256,7 @@ func TestDeadlineFollowsTheNegotiatedTimeout(t *testing.T) {
 	config := configFor(sharedServer(t).Addr())
 	config.SessionTimeout = time.Hour
 	d := open(t, config)
-	d.create("a")
+	d.MustCreate("a")
 	if ahead := time.Until(d.Status().Deadline); ahead <= 0 || ahead > time.Minute {
 		t.Fatalf("the server allows a minute, and the deadline is %v away", ahead)
 	}
@@ -290,9 +288,9 @@ func TestUnusableServersArePassedOver(t *testing.T) {
 		return nil, &net.DNSError{Err: "no such host", Name: host}
 	}
 	d := openOn(t, b)
-	wantIs(t, d.tryCreate("a").err, backend.ErrUnavailable)
+	wantIs(t, d.tryCreate("a").Err, backend.ErrUnavailable)
 	moved.Store(true)
-	d.await(backend.Live)
+	d.Reach(backend.Live)
 }
 
 func TestNameIsResolvedAgainForEachConnection(t *testing.T) {
@@ -308,13 +306,13 @@ func TestNameIsResolvedAgainForEachConnection(t *testing.T) {
 		return loopback(ctx, host)
 	}
 	d := openOn(t, b)
-	held := d.create("a")
+	held := d.MustCreate("a")
 	moving.Store(true)
 	proxy.Drop()
 	testenv.Until(t, "the old address is forgotten", func() bool { return strings.Contains(fmt.Sprint(d.Status().Err), "no address") })
 	moving.Store(false)
-	d.await(backend.Live)
-	d.delete(held.key)
+	d.Reach(backend.Live)
+	d.MustDelete(held.Key)
 }
 
 // go-zookeeper has data races on a reconnect with watches, and between CreateContainer and Close.
@@ -368,9 +366,9 @@ func TestSessionEndsWhenNoServerWillHaveIt(t *testing.T) {
 	config.SessionTimeout = shortTimeout
 	proxy := newProxy(t, config)
 	d := open(t, via(config, proxy.Addr()))
-	d.await(backend.Live)
+	d.Reach(backend.Live)
 	proxy.Cut()
-	d.await(backend.Ended)
+	d.Reach(backend.Ended)
 	if dials := proxy.Accepted(); dials > 100 {
 		t.Errorf("it dialled %d times in %v", dials, shortTimeout)
 	}
@@ -381,14 +379,14 @@ func TestRestartAndWipe(t *testing.T) {
 	server := ownServer(t, zktest.Options{})
 	config := configFor(server.Addr())
 	d := open(t, config)
-	held := d.create("a")
-	gone := d.watch(held.key)
+	held := d.MustCreate("a")
+	gone := d.StartWatch(held.Key)
 	before := d.Status().Deadline
 	must(t, server.Restart())
 	testenv.Until(t, "the deadline moves on", func() bool { return d.Status().Deadline.After(before) })
-	d.await(backend.Live)
-	d.delete(held.key)
-	must(t, testenv.Receive(t, gone))
+	d.Reach(backend.Live)
+	d.MustDelete(held.Key)
+	must(t, gone.Wait().Err)
 
 	config.SessionTimeout = shortTimeout
 	m := newManager(t, config)

@@ -190,13 +190,13 @@ func TestWeWaitBehindATextbookTicket(t *testing.T) {
 		must(t, err)
 		config.Dialect = Dialect(dialect)
 		d := open(t, config)
-		got := d.create("write_lock")
+		got := d.MustCreate("write_lock")
 		if len(got.Tickets) != 2 || got.Tickets[0].Key != key {
 			t.Fatalf("the queue is %v", got.Tickets)
 		}
-		gone := d.watch(key)
+		gone := d.StartWatch(key)
 		must(t, client.Delete(key, -1))
-		must(t, testenv.Receive(t, gone))
+		must(t, gone.Wait().Err)
 		must(t, d.close())
 	}
 }
@@ -205,10 +205,10 @@ func TestForeignTicketBehindOursFailsTheWait(t *testing.T) {
 	t.Parallel()
 	config := configFor(sharedServer(t).Addr())
 	client, d, dir := plainClient(t, config.Servers[0]), open(t, config), config.Root+"/a"
-	d.create("a")
+	d.MustCreate("a")
 	_, err := client.Create(dir+"/"+hexID+"__lock__", nil, zk.FlagEphemeralSequential, openACL)
 	must(t, err)
-	wantError(t, d.tryList("a", backend.Plain).err, "zkbackend.Kazoo")
+	wantError(t, d.tryList("a", backend.Plain).Err, "zkbackend.Kazoo")
 	if got := children(t, client, dir); len(got) != 2 {
 		t.Errorf("%s has %v", dir, got)
 	}
@@ -226,7 +226,7 @@ func TestForeignTicketAndALostReplyCostNoOtherLock(t *testing.T) {
 	must(t, err)
 
 	var listings atomic.Int32
-	wire.intercept(func(r request) bool { return r.opcode() != opChildren || listings.Add(1) > 1 })
+	wire.intercept(func(r frame) bool { return r.opcode() != opChildren || listings.Add(1) > 1 })
 	_, err = m.Acquire(patient(t), "theirs")
 	wantError(t, err, "zkbackend.Kazoo")
 	if got := children(t, client, dir); len(got) != 1 {

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
-	"github.com/google/uuid"
 	"go.uber.org/goleak"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/internal/rig/faultproxy"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/lock"
@@ -149,6 +149,17 @@ func exists(t testing.TB, client *zk.Conn, path string) bool {
 	return found
 }
 
+// childCount looks at a closed node as its owner. From ZooKeeper 3.8.4, others cannot even see that it exists.
+func childCount(t testing.TB, addr, path string) int {
+	t.Helper()
+	owner := plainClient(t, addr)
+	defer owner.Close()
+	must(t, owner.AddAuth("digest", []byte("app:"+password)))
+	names, _, err := owner.Children(path)
+	must(t, err)
+	return len(names)
+}
+
 func children(t testing.TB, client *zk.Conn, path string) []string {
 	t.Helper()
 	names, _, err := client.Children(path)
@@ -161,6 +172,7 @@ func children(t testing.TB, client *zk.Conn, path string) []string {
 // driver makes a session's calls block.
 type driver struct {
 	*session
+	drive.Driver
 	t testing.TB
 }
 
@@ -174,9 +186,8 @@ func mustStore(t testing.TB, config Config) *store {
 func open(t testing.TB, config Config) driver { return openOn(t, mustStore(t, config)) }
 
 func openOn(t testing.TB, b backend.Backend) driver {
-	d := driver{b.Open(func() {}).(*session), t}
-	t.Cleanup(func() { _ = d.close() })
-	return d
+	opened, d := drive.Open(t, b)
+	return driver{opened.(*session), d, t}
 }
 
 func (d driver) close() error {
@@ -185,101 +196,59 @@ func (d driver) close() error {
 	return d.Close(ctx)
 }
 
-func (d driver) await(state backend.State) {
+func (d driver) tryCreate(lock string) *drive.Call {
 	d.t.Helper()
-	testenv.Until(d.t, "the session is "+state.String(), func() bool { return d.Status().State == state })
-}
-
-type outcome struct {
-	backend.Queue
-	key string // of the new ticket
-	err error
-}
-
-func (d driver) startCreate(ticket backend.NewTicket) <-chan outcome {
-	result := make(chan outcome, 1)
-	ticket.ID = uuid.New()
-	d.Create(ticket, func(queue backend.Queue, err error) {
-		got := outcome{Queue: queue, err: err}
-		for _, listed := range queue.Tickets {
-			if listed.ID == ticket.ID {
-				got.key = listed.Key
-			}
-		}
-		result <- got
-	})
-	return result
-}
-
-func (d driver) tryCreate(lock string) outcome {
-	d.t.Helper()
-	return testenv.Receive(d.t, d.startCreate(backend.NewTicket{Lock: lock}))
-}
-
-func (d driver) create(lock string) outcome {
-	d.t.Helper()
-	got := d.tryCreate(lock)
-	must(d.t, got.err)
-	return got
+	return d.StartCreate(backend.NewTicket{Lock: lock}).Wait()
 }
 
 // createMany starts creates on n locks together.
-func (d driver) createMany(format string, n int) []outcome {
+func (d driver) createMany(format string, n int) []*drive.Call {
 	d.t.Helper()
-	results, outcomes := make([]<-chan outcome, n), make([]outcome, n)
-	for i := range n {
-		results[i] = d.startCreate(backend.NewTicket{Lock: fmt.Sprintf(format, i)})
+	calls := startMany(n, func(i int) *drive.Call { return d.StartCreate(backend.NewTicket{Lock: fmt.Sprintf(format, i)}) })
+	for _, call := range calls {
+		call.Wait()
 	}
-	for i := range n {
-		outcomes[i] = testenv.Receive(d.t, results[i])
+	return calls
+}
+
+func startMany(n int, start func(i int) *drive.Call) []*drive.Call {
+	calls := make([]*drive.Call, n)
+	for i := range calls {
+		calls[i] = start(i)
 	}
-	return outcomes
+	return calls
+}
+
+func succeeded(calls []*drive.Call) []*drive.Call {
+	for _, call := range calls {
+		call.Expect(nil)
+	}
+	return calls
 }
 
 // tryList retries through an outage, as the manager does.
-func (d driver) tryList(lock string, rigor backend.Rigor) (got outcome) {
+func (d driver) tryList(lock string, rigor backend.Rigor) (got *drive.Call) {
 	d.t.Helper()
 	testenv.Until(d.t, "a listing is answered", func() bool {
-		result := make(chan outcome, 1)
-		d.List(lock, rigor, func(queue backend.Queue, err error) { result <- outcome{Queue: queue, err: err} })
-		got = testenv.Receive(d.t, result)
-		return !errors.Is(got.err, backend.ErrUnavailable)
+		got = d.StartList(lock, rigor)
+		return !got.Is(backend.ErrUnavailable)
 	})
 	return got
 }
 
 func (d driver) listing(lock string, rigor backend.Rigor) backend.Queue {
 	d.t.Helper()
-	got := d.tryList(lock, rigor)
-	must(d.t, got.err)
-	return got.Queue
-}
-
-func (d driver) startDelete(key string) <-chan error {
-	result := make(chan error, 1)
-	d.Delete(key, func(err error) { result <- err })
-	return result
-}
-
-func (d driver) delete(key string) {
-	d.t.Helper()
-	must(d.t, testenv.Receive(d.t, d.startDelete(key)))
-}
-
-func (d driver) watch(key string) <-chan error {
-	result := make(chan error, 1)
-	d.Watch(key, func(err error) { result <- err })
-	return result
+	return d.tryList(lock, rigor).Expect(nil).Queue
 }
 
 // cycle takes and gives up a lock that nobody else wants.
-func (d driver) cycle(lock string) outcome {
+func (d driver) cycle(lock string) *drive.Call {
 	d.t.Helper()
-	got := d.create(lock)
+	got := d.MustCreate(lock)
 	if len(got.Tickets) != 1 || !got.Verified {
 		d.t.Fatalf("the queue of a free lock is %+v", got.Queue)
 	}
-	d.delete(got.key)
+	d.MustDelete(got.Key)
 	return got
 }
 
@@ -291,9 +260,9 @@ func newProxy(t testing.TB, config Config) *faultproxy.Proxy {
 func reconnect(d driver, proxy *faultproxy.Proxy) {
 	d.t.Helper()
 	proxy.Cut()
-	d.await(backend.Interrupted)
+	d.Reach(backend.Interrupted)
 	proxy.Heal()
-	d.await(backend.Live)
+	d.Reach(backend.Live)
 }
 
 func newManager(t testing.TB, config Config) *lock.Manager {

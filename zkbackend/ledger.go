@@ -9,17 +9,20 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 	"github.com/actorlock/actorlock/internal/table"
 )
 
 // ledger is a session's record of the tickets that it may own, and of the directories that it has used lately.
 type ledger struct {
 	mu          sync.Mutex // also guards every directory, ownTicket and streak
+	root        string
 	directories table.Map[string, *directory]
 	idle        []*directory // candidates for the sweep
 	ticketBytes int
 	crowded     bool // the last lock's directory that we tried to make was there already
 	newInARow   int  // locks' directories made since then, up to freshRun
+	rootThere   bool // as far as we know, while it has no entry
 }
 
 // directory is a lock's node, or an ancestor of one.
@@ -29,9 +32,9 @@ type directory struct {
 	tickets  []*ownTicket
 	streak   *streak
 	makeErr  error // from our last try at making it
+	madeAt   int64 // the zxid, if we made it and not to last, so that it is ours to delete
 	children int32 // directories in the ledger
 	exists   bool  // as far as we know; a wrong guess costs a retry
-	made     bool  // by us and not to last, so that it is ours to delete
 	quiet    bool  // our last ticket here had nobody ahead
 	used     bool  // since the last sweep
 	inIdle   bool
@@ -41,6 +44,7 @@ type directory struct {
 type ownTicket struct {
 	id     uuid.UUID
 	dir    *directory
+	madeAt int64 // the zxid, unless the reply was lost
 	bytes  int32
 	suffix int32 // once reported
 	state  ticketState
@@ -61,15 +65,14 @@ func (l *ledger) holding() bool {
 }
 
 // reserve enters a ticket, whose path will have the given length, if the limit allows.
-func (l *ledger) reserve(dirPath string, id uuid.UUID, pathLength, limit int) (*ownTicket, error) {
+func (l *ledger) reserve(dirPath string, id uuid.UUID, pathLength int, quota backendkit.Quota) (*ownTicket, error) {
 	const lengthPrefix = 4
 	bytes := lengthPrefix + pathLength
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if bytes > limit-l.ticketBytes {
-		return nil, errors.Wrapf(backend.ErrLimit,
-			"create a ticket in %q: the paths of one session's tickets may take %d bytes (zkbackend.Config.MaxTicketBytes)",
-			dirPath, limit)
+	dir := l.directories.Get(dirPath)
+	if err := quota.Admit(l.ticketBytes, bytes, dir != nil && len(dir.tickets) > 0); err != nil {
+		return nil, errors.WithMessagef(err, "the paths of one session's tickets may take %d bytes (zkbackend.Config.MaxTicketBytes)", quota)
 	}
 	ticket := &ownTicket{id: id, dir: l.directory(dirPath), bytes: int32(bytes)}
 	ticket.dir.tickets = append(ticket.dir.tickets, ticket)
@@ -83,7 +86,7 @@ func (l *ledger) directory(path string) *directory {
 	if dir != nil {
 		return dir
 	}
-	dir = &directory{path: path}
+	dir = &directory{path: path, exists: len(path) <= len(l.root) && l.rootThere}
 	if parent, _ := splitPath(path); parent != "" {
 		dir.parent = l.directory(parent)
 		dir.parent.children++
@@ -92,21 +95,30 @@ func (l *ledger) directory(path string) *directory {
 	return dir
 }
 
+// foundRoot saves the first ticket a request.
+func (l *ledger) foundRoot() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rootThere = true
+	if dir := l.directories.Get(l.root); dir != nil {
+		dir.exists = true
+	}
+}
+
 // ticketsIn returns those of a directory's tickets for which Create has reported.
 func (l *ledger) ticketsIn(dirPath string) []*ownTicket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	dir := l.directories.Get(dirPath)
-	if dir == nil {
-		return nil
+	if dir := l.directories.Get(dirPath); dir != nil {
+		return dir.ticketsFrom(unsettled)
 	}
-	return slices.DeleteFunc(slices.Clone(dir.tickets), func(t *ownTicket) bool { return t.state == creating })
+	return nil
 }
 
-// reportedTickets needs ledger.mu.
-func (d *directory) reportedTickets() (tickets []*ownTicket) {
+// ticketsFrom returns the tickets that have reached a state. It needs ledger.mu.
+func (d *directory) ticketsFrom(state ticketState) (tickets []*ownTicket) {
 	for _, ticket := range d.tickets {
-		if ticket.state == reported {
+		if ticket.state >= state {
 			tickets = append(tickets, ticket)
 		}
 	}
@@ -114,11 +126,14 @@ func (d *directory) reportedTickets() (tickets []*ownTicket) {
 }
 
 // owns reports whether a node is one of our tickets.
-func (l *ledger) owns(dirPath string, name ticketName) bool { return l.find(dirPath, name) != nil }
-
-func (l *ledger) find(dirPath string, name ticketName) *ownTicket {
+func (l *ledger) owns(dirPath string, name ticketName) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.find(dirPath, name) != nil
+}
+
+// find needs l.mu.
+func (l *ledger) find(dirPath string, name ticketName) *ownTicket {
 	if dir := l.directories.Get(dirPath); dir != nil {
 		for _, ticket := range dir.tickets {
 			if ticket.id == name.id && (ticket.state != reported || ticket.suffix == name.suffix) {
@@ -129,6 +144,18 @@ func (l *ledger) find(dirPath string, name ticketName) *ownTicket {
 	return nil
 }
 
+// byKey returns one of our tickets and its zxid, or nil and 0. It passes over one for which Create has not reported.
+func (l *ledger) byKey(key string) (_ *ownTicket, madeAt int64) {
+	dirPath, node := splitPath(key)
+	name, ok := parseTicket(node)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if ticket := l.find(dirPath, name); ok && ticket != nil && ticket.state != creating {
+		return ticket, ticket.madeAt
+	}
+	return nil, 0
+}
+
 func (l *ledger) setState(ticket *ownTicket, state ticketState, suffix int32) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -137,9 +164,7 @@ func (l *ledger) setState(ticket *ownTicket, state ticketState, suffix int32) {
 
 // gone records that a node does not exist, whether or not it was a ticket of ours.
 func (l *ledger) gone(key string) {
-	dirPath, node := splitPath(key)
-	name, _ := parseTicket(node)
-	if ticket := l.find(dirPath, name); ticket != nil && l.state(ticket) != creating {
+	if ticket, _ := l.byKey(key); ticket != nil {
 		l.release(ticket)
 	}
 }
@@ -191,19 +216,22 @@ func (l *ledger) notified(event zk.Event) {
 	if event.Type == zk.EventNodeChildrenChanged {
 		return
 	}
+	if event.Type == zk.EventNodeDeleted {
+		l.gone(event.Path)
+	}
 	l.mu.Lock()
 	if dir := l.directories.Get(event.Path); dir != nil {
 		dir.streak = nil // its watch is spent
 		if event.Type == zk.EventNodeDeleted {
-			dir.exists, dir.made = false, false
+			dir.exists, dir.madeAt = false, 0
 		}
 	}
 	l.mu.Unlock()
 }
 
 // retire drops the directories that have been idle since the last call, or with all every idle one.
-// It returns those that we made, children before parents, or keeps them for later if the server is out of reach.
-func (l *ledger) retire(all, reachable bool) (made []string) {
+// It returns those that we made.
+func (l *ledger) retire(all bool) (made []leftover) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	candidates := l.idle
@@ -216,13 +244,12 @@ func (l *ledger) retire(all, reachable bool) (made []string) {
 		}
 		dir.inIdle = false
 		for dir != nil && !dir.inIdle && len(dir.tickets) == 0 && dir.children == 0 {
-			if dir.made && !reachable {
-				l.markIdle(dir)
-				break
-			}
 			l.directories.Delete(dir.path)
-			if dir.made {
-				made = append(made, dir.path)
+			if dir.madeAt != 0 {
+				made = append(made, leftover{path: dir.path, madeAt: dir.madeAt})
+			}
+			if dir.path == l.root {
+				l.rootThere = dir.exists && dir.madeAt == 0
 			}
 			if dir = dir.parent; dir != nil {
 				dir.children--

@@ -10,7 +10,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
 const sampleID = "01234567-89ab-cdef-0123-456789abcdef"
@@ -77,7 +76,7 @@ func TestLevelsAreEscapedJustWhenTheServerRefusesThem(t *testing.T) {
 		if accepted := err == nil || errors.Is(err, zk.ErrNodeExists); accepted == refused(level) {
 			t.Errorf("refused(%+q) = %t, but the server says %v", level, refused(level), err)
 		}
-		if dir, _ := splitPath(d.cycle(level).key); (dir != config.Root+"/"+level) != refused(level) {
+		if dir, _ := splitPath(d.cycle(level).Key); (dir != config.Root+"/"+level) != refused(level) {
 			t.Errorf("the lock %+q is at %+q", level, dir)
 		}
 	}
@@ -90,7 +89,7 @@ func TestOnlyTicketsUnderTheRootCanBeDeleted(t *testing.T) {
 	nodes := []string{config.Root + "/a/config", config.Root + "x/a/lock-0000000000", config.Root + "/lock-0000000000"}
 	makeNodes(t, client, nodes...)
 	for _, key := range append(nodes, "", config.Root+"/../lock-0000000000") {
-		wantIs(t, testenv.Receive(t, d.startDelete(key)), backend.ErrGone)
+		wantIs(t, d.StartDelete(key).Wait().Err, backend.ErrGone)
 	}
 }
 
@@ -99,11 +98,11 @@ func TestRootMayBeTheTop(t *testing.T) {
 	config := configFor(sharedServer(t).Addr())
 	config.Root = "/"
 	d := open(t, config)
-	if key := d.create("zookeeper").key; !strings.HasPrefix(key, "/_esc1_zookeeper/_c_") {
+	if key := d.MustCreate("zookeeper").Key; !strings.HasPrefix(key, "/_esc1_zookeeper/_c_") {
 		t.Errorf("the ticket is at %q", key)
 	}
-	if locks, err := d.findLocks("zookeeper"); err != nil || fmt.Sprint(locks) != "[zookeeper]" {
-		t.Errorf("the locks in use are %q, %v", locks, err)
+	if locks := d.StartLocks("zookeeper").Expect(nil).Names; fmt.Sprint(locks) != "[zookeeper]" {
+		t.Errorf("the locks in use are %q", locks)
 	}
 }
 

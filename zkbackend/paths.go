@@ -1,6 +1,7 @@
 package zkbackend
 
 import (
+	"cmp"
 	"net/url"
 	"slices"
 	"strings"
@@ -92,6 +93,9 @@ func (r root) hasTicket(key string) bool {
 	_, ok = parseTicket(levels[len(levels)-1])
 	return ok
 }
+
+// absolute returns a path as the server spells it.
+func absolute(path string) string { return cmp.Or(path, "/") }
 
 // splitPath returns a node's parent, "" at the top, and its name.
 func splitPath(path string) (parent, name string) {

@@ -20,6 +20,7 @@ func TestAtScale(t *testing.T) {
 	server := ownServer(t, zktest.Options{})
 	t.Run("one wake-up for each release", func(t *testing.T) { testWakeUps(t, server) })
 	t.Run("nothing piles up", func(t *testing.T) { testChurn(t, server) })
+	t.Run("an idle session is small", func(t *testing.T) { testSessionMemory(t, server) })
 	t.Run("a full session", func(t *testing.T) { testFullSession(t, server) })
 }
 
@@ -28,7 +29,7 @@ func testWakeUps(t *testing.T, server *zktest.Server) {
 	config := configFor(server.Addr())
 	wire := newTap(t, server.Addr())
 	first := open(t, config)
-	held := first.create("a")
+	held := first.MustCreate("a")
 	leases := make(chan *lock.Lease, sessions)
 	for range sessions {
 		m := newManager(t, via(config, wire.addr))
@@ -45,7 +46,7 @@ func testWakeUps(t *testing.T, server *zktest.Server) {
 	must(t, err)
 	wire.take("")
 
-	first.delete(held.key)
+	first.MustDelete(held.Key)
 	for range sessions {
 		must(t, testenv.Receive(t, leases).Release(patient(t)))
 	}
@@ -55,7 +56,7 @@ func testWakeUps(t *testing.T, server *zktest.Server) {
 	for _, code := range opcodes(wire.take(config.Root + "/a")) {
 		sent[code]++
 	}
-	own := sent[opGet]
+	own := sent[opSetWatches]
 	largest, sum := stat(t, server, "zk_max_node_deleted_watch_count"), stat(t, server, "zk_sum_node_deleted_watch_count")
 	if largest > 1+min(own, 1) || sum < sessions || sum > sessions+own || sent[opChildren] != sessions {
 		t.Errorf("%d releases woke %d, at most %d at once, and led to %d listings and %d new watches",
@@ -73,6 +74,18 @@ func heapInUse() int64 {
 	return int64(stats.HeapAlloc)
 }
 
+func testSessionMemory(t *testing.T, server *zktest.Server) {
+	const sessions = 10
+	config, heap := configFor(server.Addr()), heapInUse()
+	for range sessions {
+		open(t, config).cycle("a")
+	}
+	each := (heapInUse() - heap) / sessions
+	if t.Log(each, "bytes each"); each > 200<<10 {
+		t.Fail()
+	}
+}
+
 func testFullSession(t *testing.T, server *zktest.Server) {
 	config := configFor(server.Addr())
 	proxy := newProxy(t, config)
@@ -83,17 +96,17 @@ func testFullSession(t *testing.T, server *zktest.Server) {
 	var keys []string
 	var watching sync.WaitGroup
 	for _, got := range d.createMany("orders/%d", 13_000) {
-		if !errors.Is(got.err, backend.ErrLimit) {
-			must(t, got.err)
-			keys = append(keys, got.key)
+		if !errors.Is(got.Err, backend.ErrLimit) {
+			must(t, got.Err)
+			keys = append(keys, got.Key)
 			watching.Add(1)
-			d.Watch(got.key, func(error) { watching.Done() })
+			d.WatchOwn(got.Key, func(error) { watching.Done() })
 		}
 	}
 	if len(keys) < 10_000 || len(keys) == 13_000 {
 		t.Fatalf("%d tickets fit", len(keys))
 	}
-	wantError(t, d.tryCreate("orders/"+strconv.Itoa(1e6)).err, "MaxTicketBytes")
+	wantError(t, d.tryCreate("orders/"+strconv.Itoa(1e6)).Expect(backend.ErrSessionFull).Err, "MaxTicketBytes")
 	allWatched := func() bool { return stat(t, server, "zk_watch_count") == len(keys) }
 	testenv.Until(t, "all are watched", allWatched)
 	testenv.Until(t, "the goroutines are gone", func() bool { return runtime.NumGoroutine() <= goroutines })
@@ -104,8 +117,9 @@ func testFullSession(t *testing.T, server *zktest.Server) {
 	testenv.Until(t, "the server forgets the watches", func() bool { return stat(t, server, "zk_watch_count") == 0 })
 	proxy.Heal()
 	testenv.Until(t, "all are watched again", allWatched)
-	d.delete(keys[0])
-	d.create("orders/0")
+	d.MustDelete(d.MustCreate("orders/0").Key) // there is still room in a queue that the session is in
+	d.MustDelete(keys[0])
+	d.MustCreate("orders/x")
 
 	must(t, d.close())
 	watching.Wait()
@@ -123,7 +137,7 @@ func testChurn(t *testing.T, server *zktest.Server) {
 		names = 100_000
 	}
 	config := configFor(server.Addr())
-	open(t, config).create("long")
+	open(t, config).MustCreate("long")
 	managers := []*lock.Manager{newManager(t, config), newManager(t, config)}
 	many := func(n int, do func(m *lock.Manager, i int)) {
 		var running sync.WaitGroup

@@ -53,8 +53,8 @@ func TestTLS(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			d := openTLS(t, c.host, c.edit)
-			wantError(t, d.tryCreate("a").err, c.cause)
-			d.await(backend.Refused)
+			wantError(t, d.tryCreate("a").Err, c.cause)
+			d.Reach(backend.Refused)
 		})
 	}
 }
@@ -64,11 +64,11 @@ func TestCredentialsCloseOurNodes(t *testing.T) {
 	config := configFor(sharedServer(t).Addr())
 	proxy := newProxy(t, config)
 	d := open(t, as(via(config, proxy.Addr()), password))
-	held := d.create("a")
+	held := d.MustCreate("a")
 	stranger := plainClient(t, config.Servers[0])
-	_, _, err := stranger.Get(held.key)
+	_, _, err := stranger.Get(held.Key)
 	wantIs(t, err, zk.ErrNoAuth)
-	wantIs(t, stranger.Delete(held.key, -1), zk.ErrNoAuth)
+	wantIs(t, stranger.Delete(held.Key, -1), zk.ErrNoAuth)
 
 	wire := newTap(t, config.Servers[0])
 	m := newManager(t, as(via(config, wire.addr), "wrong-"+password))
@@ -83,9 +83,9 @@ func TestCredentialsCloseOurNodes(t *testing.T) {
 		t.Errorf("two refusals took %d creates", len(sent))
 	}
 
-	open(t, as(config, password)).create("a")
+	open(t, as(config, password)).MustCreate("a")
 	reconnect(d, proxy)
-	d.delete(held.key)
+	d.MustDelete(held.Key)
 }
 
 // Were the root to go, a client with a wrong password would make it anew, and shut all the others out.
@@ -95,9 +95,9 @@ func TestClosedRootOutlastsItsLocks(t *testing.T) {
 	d := open(t, as(config, password))
 	d.cycle("a/b")
 	must(t, d.close())
-	wantError(t, open(t, as(config, "wrong")).tryCreate("a").err, "permission denied", config.Root+"/a")
-	if _, root, err := plainClient(t, config.Servers[0]).Exists(config.Root); err != nil || root.NumChildren > 0 {
-		t.Errorf("the root is %+v, %v", root, err)
+	wantError(t, open(t, as(config, "wrong")).tryCreate("a").Err, "permission denied", config.Root+"/a")
+	if left := childCount(t, config.Servers[0], config.Root); left > 0 {
+		t.Errorf("the root has %d children", left)
 	}
 }
 
@@ -106,8 +106,8 @@ func TestACLOverridesTheDefault(t *testing.T) {
 	config := configFor(sharedServer(t).Addr())
 	secured := as(config, password)
 	secured.ACL = openACL
-	open(t, secured).create("a")
-	if got := open(t, config).create("a"); len(got.Tickets) != 2 {
+	open(t, secured).MustCreate("a")
+	if got := open(t, config).MustCreate("a"); len(got.Tickets) != 2 {
 		t.Errorf("the queue is %v", got.Tickets)
 	}
 }
@@ -117,12 +117,12 @@ func TestDefaultACLNamesTheCertificateToo(t *testing.T) {
 	server := sharedServer(t)
 	config := as(configFor(server.TLSAddr()), password)
 	config.TLS = server.ClientTLS()
-	open(t, config).create("a")
-	open(t, as(config, "wrong")).create("a")
+	open(t, config).MustCreate("a")
+	open(t, as(config, "wrong")).MustCreate("a")
 
 	config.TLS = nil
-	open(t, via(config, server.Addr())).create("a")
-	wantError(t, open(t, as(via(config, server.Addr()), "wrong")).tryCreate("a").err, "permission denied")
+	open(t, via(config, server.Addr())).MustCreate("a")
+	wantError(t, open(t, as(via(config, server.Addr()), "wrong")).tryCreate("a").Err, "permission denied")
 }
 
 func TestTicketThatCannotBeListedIsWithdrawn(t *testing.T) {
@@ -132,7 +132,7 @@ func TestTicketThatCannotBeListedIsWithdrawn(t *testing.T) {
 	makeNodes(t, client, dir+"/x")
 	_, err := client.SetACL(dir, zk.WorldACL(zk.PermAll&^zk.PermRead), -1)
 	must(t, err)
-	wantError(t, open(t, config).tryCreate("a").err, "permission denied", dir)
+	wantError(t, open(t, config).tryCreate("a").Err, "permission denied", dir)
 	_, err = client.SetACL(dir, openACL, -1)
 	must(t, err)
 	if left := children(t, client, dir); len(left) != 1 {
@@ -142,7 +142,7 @@ func TestTicketThatCannotBeListedIsWithdrawn(t *testing.T) {
 	_, err = client.SetACL(dir, zk.WorldACL(zk.PermCreate), -1)
 	must(t, err)
 	d := open(t, config)
-	wantError(t, d.tryCreate("a").err, "delete", "permission denied")
+	wantError(t, d.tryCreate("a").Err, "delete", "permission denied")
 	if !d.ledger.holding() {
 		t.Error("a ticket that could not be withdrawn does not count against the limit")
 	}
@@ -157,7 +157,7 @@ func TestClosedAncestors(t *testing.T) {
 	must(t, err)
 	proxy := faultproxy.New(t, server.Addr())
 	d := open(t, Config{Servers: []string{proxy.Addr() + "/team"}, SessionTimeout: longTimeout})
-	d.create("a")
+	d.MustCreate("a")
 	before := d.Status().Deadline
 	reconnect(d, proxy)
 	testenv.Until(t, "heartbeats that are denied move the deadline", func() bool { return d.Status().Deadline.After(before) })
@@ -169,6 +169,7 @@ func TestServerThatDemandsAuthentication(t *testing.T) {
 	server := ownServer(t, zktest.Options{JVMFlags: []string{"-Dzookeeper.enforce.auth.enabled=true", "-Dzookeeper.enforce.auth.schemes=digest"}})
 	config := configFor(server.Addr())
 	open(t, as(config, password)).cycle("a")
+	wantError(t, newManager(t, config).Ready(patient(t)), "authentication", "SASL")
 	_, err := newManager(t, config).Acquire(patient(t), "a")
 	wantError(t, err, "authentication")
 }

@@ -1,60 +1,110 @@
 package zkbackend
 
 import (
-	"context"
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
 )
 
-// sweepInterval makes an idle directory last between one and two intervals, in case its lock is used again.
-const sweepInterval = 500 * time.Millisecond
+const (
+	// sweepInterval makes an idle directory last between one and two intervals, in case its lock is used again.
+	sweepInterval = 500 * time.Millisecond
+	maxPeriod     = 32
+)
+
+// A leftover is a directory that we made and no longer use. Nobody else will delete it, since a client cannot tell
+// a container from another program's directory. So while others use it, we look at it now and then.
+type leftover struct {
+	path   string
+	madeAt int64
+	period int // in sweeps; 0 before the first
+}
+
+func (l leftover) size() int { return callOverhead + len(l.path) }
 
 // sweepRegularly deletes our idle directories. The server collects containers too, but only 10,000 a minute.
 func (s *session) sweepRegularly() {
-	for ticks := time.Tick(sweepInterval); ; {
+	defer close(s.swept)
+	var left []leftover
+	for n, ticks := 1, time.Tick(sweepInterval); ; n++ {
 		select {
-		case <-s.conn.Done():
+		case <-s.life.Context().Done():
+			s.sweep(append(left, s.ledger.retire(true)...))
 			return
 		case <-ticks:
-			s.sweep(s.ledger.retire(false, s.Status().State == backend.Live))
+		}
+		var due, later []leftover
+		for _, dir := range append(left, s.ledger.retire(false)...) {
+			if n%max(dir.period, 1) == 0 && s.Status().State == backend.Live {
+				due = append(due, dir)
+			} else {
+				later = append(later, dir)
+			}
+		}
+		left = append(later, s.sweep(due)...)
+	}
+}
+
+// sweep returns the directories that must wait. It sends one request's worth at a time, so that it delays nobody.
+func (s *session) sweep(directories []leftover) (left []leftover) {
+	slices.SortFunc(directories, func(a, b leftover) int { return cmp.Compare(len(b.path), len(a.path)) }) // children first
+	for _, group := range zkconn.Split(s.conn, directories, leftover.size) {
+		var tried []leftover
+		var deletions []*write
+		for _, dir := range group {
+			if dir.period == 0 {
+				deletions = append(deletions, deletion(dir.path, 0))
+			} else {
+				tried = append(tried, dir)
+			}
+		}
+		if len(deletions) > 0 {
+			t := newTransaction(deletions)
+			if s.conn.Do(&t.Call); t.Err != nil {
+				tried = group
+			}
+		}
+		left = append(left, s.sweepSingly(tried)...)
+	}
+	return left
+}
+
+// sweepSingly looks before it deletes, since even a delete that fails costs the servers a write.
+func (s *session) sweepSingly(directories []leftover) (left []leftover) {
+	stats, calls := make([]*statRequest, len(directories)), make([]*zkconn.Call, len(directories))
+	for i, dir := range directories {
+		stats[i] = newStat(dir.path)
+		calls[i] = stats[i].call()
+	}
+	s.conn.Do(calls...)
+
+	var deletes []*zkconn.Call
+	going := map[string]int32{} // children, by their parent
+	for i, dir := range directories {
+		switch stat := stats[i].stat; {
+		case calls[i].Err != nil || stat.Czxid > dir.madeAt || stat.Version > 0: // then it is no longer ours
+		case stat.NumChildren > going[dir.path]:
+			calls[i].Err = zk.ErrNotEmpty
+		default:
+			parent, _ := splitPath(dir.path)
+			going[parent]++
+			calls[i] = newDelete(dir.path, 0).call()
+			deletes = append(deletes, calls[i])
 		}
 	}
-}
+	s.conn.Do(deletes...)
 
-// sweep deletes directories. That fails harmlessly for one that is in use, or has been given data.
-func (s *session) sweep(paths []string) {
-	for _, path := range paths {
-		s.sweeps.Add(&write{op: &zk.DeleteRequest{Path: path, Version: 0}, size: opOverhead + len(path), done: func(error) {}})
-	}
-}
-
-// commitSweep commits the deletes among writes. A write with no operation only asks to be told when that is done.
-func (s *session) commitSweep(writes []*write) {
-	var deletes []*write
-	for _, w := range writes {
-		if w.op != nil {
-			deletes = append(deletes, w)
-		} else {
-			defer w.done(nil)
+	for i, dir := range directories {
+		if err := calls[i].Err; errors.Is(err, zk.ErrNotEmpty) || backend.Transient(err) {
+			dir.period = min(max(1, 2*dir.period), maxPeriod)
+			left = append(left, dir)
 		}
 	}
-	s.transact(deletes)
-}
-
-// sweepAll leaves at least half of the context's time for closing the session.
-func (s *session) sweepAll(ctx context.Context) {
-	patience := closeSweep
-	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)/2)
-	}
-	swept, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if swept.Err() == nil {
-		s.sweep(s.ledger.retire(true, true))
-		s.sweeps.Add(&write{done: func(error) { cancel() }})
-		<-swept.Done()
-	}
+	return left
 }

@@ -1,178 +1,152 @@
 package zkbackend
 
 import (
-	"slices"
-	"sync"
+	"math"
+	"sync/atomic"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/table"
+	"github.com/actorlock/actorlock/backend/backendkit"
 	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
 )
 
 // A watch waits for a ticket to go, or for a queue to change. The server keeps one watch for a path, however
 // often it is set, and forgets it with the connection. So a watch costs nothing outside the table.
-type watch struct {
-	path     string
-	own      bool
-	queue    bool
-	position int64 // of the queue
-	done     func(error)
-}
+type watch = backendkit.Watch[string, *watchState]
 
-type watchTable struct {
-	mu     sync.Mutex
-	byPath table.Map[string, []*watch]
-}
-
-func (t *watchTable) add(w *watch) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.byPath.Put(w.path, append(t.byPath.Get(w.path), w))
-}
-
-// remove reports whether the watch was still waiting.
-func (t *watchTable) remove(w *watch) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	watches := t.byPath.Get(w.path)
-	i := slices.Index(watches, w)
-	switch {
-	case i < 0:
-		return false
-	case len(watches) > 1:
-		t.byPath.Put(w.path, slices.Delete(watches, i, i+1))
-	default:
-		t.byPath.Delete(w.path)
-	}
-	return true
-}
-
-func (t *watchTable) on(path string) []*watch {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Clone(t.byPath.Get(path))
-}
-
-func (t *watchTable) all() (watches []*watch) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for some := range t.byPath.Values() {
-		watches = append(watches, some...)
-	}
-	return watches
+type watchState struct {
+	since      atomic.Int64 // a zxid up to which there is nothing to report
+	connection atomic.Int32 // the last that had it
+	verified   atomic.Bool  // the node is no stray, and since is known
+	own        bool
+	kind       zkconn.WatchKind
 }
 
 func (s *session) Watch(key string, done func(error)) (cancel func()) {
-	return s.startWatch(&watch{path: key, done: done})
+	state := &watchState{}
+	state.since.Store(math.MaxInt64) // only the deletion counts
+	return s.startWatch(key, state, backendkit.HandOff, done)
 }
 
+// WatchOwn takes any write after the ticket's creation for a mark.
 func (s *session) WatchOwn(key string, done func(error)) (cancel func()) {
-	return s.startWatch(&watch{path: key, own: true, done: done})
+	state := &watchState{own: true}
+	_, madeAt := s.ledger.byKey(key)
+	state.since.Store(madeAt)
+	state.verified.Store(madeAt != 0)
+	return s.startWatch(key, state, backendkit.Upkeep, done)
 }
 
 func (s *session) WatchQueue(lock string, position int64, done func(error)) (cancel func()) {
-	return s.startWatch(&watch{path: s.root.directory(lock), queue: true, position: position, done: done})
-}
-
-func (s *session) startWatch(w *watch) (cancel func()) {
-	err := s.admit(func() error {
-		s.watches.add(w)
-		s.arm(w)
-		return nil
-	})
-	if err != nil {
-		w.done(err)
+	state := &watchState{kind: zkconn.OnCreation}
+	if position != 0 { // there is a directory
+		state.kind = zkconn.OnChildren
+		state.since.Store(position - s.positionOffset)
 	}
-	return func() { s.watches.remove(w) }
+	state.verified.Store(true)
+	return s.startWatch(s.root.directory(lock), state, backendkit.HandOff, done)
 }
 
-func (s *session) finishWatch(w *watch, err error) {
-	if s.watches.remove(w) {
-		w.done(err)
+func (s *session) startWatch(path string, state *watchState, class backendkit.Class, done func(error)) (cancel func()) {
+	w := s.watches.Add(path, state, done)
+	if state.kind == zkconn.OnData && !s.root.hasTicket(path) {
+		w.Finish(nil)
+	} else {
+		s.arm(w, class)
 	}
+	return w.Cancel
 }
 
-// arm sets the server's watch. If the connection is down, the next one does.
-func (s *session) arm(w *watch) {
-	s.tasks.Add(func() {
-		if !slices.Contains(s.watches.on(w.path), w) {
-			return
-		}
-		var err error
-		if w.queue {
-			err = s.armQueue(w)
-		} else {
-			// A Get of a missing node sets no watch. An Exists would, and that watch would never fire.
-			var marked bool
-			if _, marked, err = s.readTicket(w.path, zkconn.Watch); marked && w.own {
-				err = backend.ErrMarked
-			}
-		}
+// arm sets the server's watch, and makes sure of the node.
+func (s *session) arm(w *watch, class backendkit.Class) {
+	state := w.Detail
+	verified := state.verified.Load()
+	if verified || !state.own {
+		s.queue(&job{class: class, size: zkconn.WatchSize(w.Key), watch: w, done: w.Finish})
+	}
+	if verified {
+		return
+	}
+	s.verify(w.Key, class, func(stat *zk.Stat, err error) {
 		switch {
-		case errors.Is(err, backend.ErrGone), errors.Is(err, errChanged):
-			s.finishWatch(w, nil)
-		case errors.Is(err, backend.ErrUnavailable) && !errors.Is(err, zkconn.ErrThrottled):
+		case errors.Is(err, backend.ErrGone):
+			w.Finish(nil)
 		case err != nil:
-			s.finishWatch(w, err)
+			failWatch(w, err)
+		case !state.own:
+			state.verified.Store(true)
+		case stat.Version > 0:
+			w.Finish(backend.ErrMarked)
+		default:
+			state.since.Store(stat.Mzxid)
+			state.verified.Store(true)
+			s.arm(w, class)
 		}
 	})
 }
 
-var errChanged = errors.New("the queue has changed")
-
-func (s *session) armQueue(w *watch) error {
-	list := newListing(w.path)
-	list.Kind = zkconn.Watch
-	s.conn.Do(&list.Call)
-	if err := list.parse(); err != nil {
-		return err
-	}
-	if s.position(list.stat) != w.position {
-		return errChanged
-	}
-	if list.Err == nil {
-		return nil
-	}
-	// There is no directory, so wait for one.
-	appeared := &zkconn.Call{Kind: zkconn.Watch, Send: func(client *zk.Conn) error {
-		exists, _, err := client.Exists(w.path)
-		if err == nil && exists {
-			return errChanged
-		}
-		return err
-	}}
-	s.conn.Do(appeared)
-	return describe(appeared.Err, "watch", w.path)
-}
-
-func (s *session) fireWatches(event zk.Event) {
-	for _, w := range s.watches.on(event.Path) {
-		switch {
-		case event.Type == zk.EventNodeDeleted, w.queue && event.Type != zk.EventNodeDataChanged:
-			if !w.queue {
-				s.ledger.gone(w.path)
-			}
-			s.finishWatch(w, nil)
-		case !w.queue && event.Type == zk.EventNodeDataChanged:
-			s.arm(w)
-		}
+// failWatch leaves a watch to the next connection, if one will follow.
+func failWatch(w *watch, err error) {
+	if !errors.Is(err, backend.ErrUnavailable) || errors.Is(err, zkconn.ErrThrottled) {
+		w.Finish(err)
 	}
 }
 
-func (s *session) rearmWatches() {
-	for _, w := range s.watches.all() {
-		s.arm(w)
+// planWatches sets watches of one kind and zxid with one request. Tickets that shared a transaction have one zxid.
+func (s *session) planWatches(p *pipeline, watches []*watch) {
+	type terms struct {
+		kind  zkconn.WatchKind
+		since int64
 	}
-}
-
-func (s *session) failWatches() {
-	s.admission.Lock() // no watch is on its way into the table
-	watches := s.watches.all()
-	s.admission.Unlock()
+	alike := map[terms][]*watch{}
 	for _, w := range watches {
-		s.finishWatch(w, s.ended())
+		t := terms{w.Detail.kind, w.Detail.since.Load()}
+		alike[t] = append(alike[t], w)
+	}
+	for t, watches := range alike {
+		for _, group := range zkconn.Split(s.conn, watches, func(w *watch) int { return zkconn.WatchSize(w.Key) }) {
+			paths := make([]string, len(group))
+			for i, w := range group {
+				paths[i] = w.Key
+			}
+			call := zkconn.SetWatches(t.kind, t.since, paths)
+			p.add(call)
+			p.then(func() {
+				for _, w := range group {
+					if call.Err != nil {
+						failWatch(w, describe(call.Err, "watch", w.Key))
+					} else {
+						w.Detail.connection.Store(int32(call.Connection()))
+					}
+				}
+			})
+		}
+	}
+}
+
+func (s *session) notified(event zk.Event) {
+	s.ledger.notified(event)
+	for _, w := range s.watches.On(event.Path) {
+		switch onTicket := w.Detail.kind == zkconn.OnData; {
+		case event.Type == zk.EventNodeDeleted, !onTicket && event.Type != zk.EventNodeDataChanged:
+			w.Finish(nil)
+		case !onTicket || event.Type != zk.EventNodeDataChanged:
+		case w.Detail.own:
+			w.Finish(backend.ErrMarked)
+		default: // the event has spent the server's watch
+			s.arm(w, backendkit.HandOff)
+		}
+	}
+}
+
+// rearmWatches gives one zxid to all that the last connection had, so that they can share a request.
+func (s *session) rearmWatches(connection int, reported int64) {
+	for _, w := range s.watches.All() {
+		if state := w.Detail; connection > 1 && int(state.connection.Load()) == connection-1 {
+			state.since.Store(max(state.since.Load(), reported))
+		}
+		s.arm(w, backendkit.Upkeep)
 	}
 }

@@ -1,6 +1,7 @@
 package zkconn
 
 import (
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -17,8 +18,6 @@ type Kind uint8
 const (
 	// Read changes nothing.
 	Read Kind = iota
-	// Watch is a Get, Exists or Children that also sets a watch, which lasts as long as the connection.
-	Watch
 	// Write may have taken effect though its reply is lost.
 	Write
 	// Transaction is a Write whose success moves the Deadline.
@@ -30,6 +29,8 @@ const (
 	codeUnimplemented = -6
 	codeBadArguments  = -8
 	codeLastSystem    = -99
+	codeAuthFailed    = -115
+	codeLocalSession  = -120
 	codeAuthRequired  = -124
 	codeQuotaExceeded = -125
 	codeThrottled     = -127
@@ -40,6 +41,8 @@ var (
 	ErrUnimplemented = errors.New("the server does not implement the call")
 	// ErrThrottled is the one ErrUnavailable that no new connection follows.
 	ErrThrottled = errors.WithMessage(backend.ErrUnavailable, "zookeeper is throttling requests")
+
+	errNotSent = errors.New("not sent")
 )
 
 // A Call is one request and its outcome.
@@ -47,6 +50,8 @@ type Call struct {
 	Kind Kind
 	// Send makes exactly one call on the client.
 	Send func(*zk.Conn) error
+	// Size is at least that of the request, unless that is tiny. Reply is roughly that of the reply.
+	Size, Reply int
 
 	// Err is the server's verdict, or one of package backend's errors.
 	Err error
@@ -56,15 +61,22 @@ type Call struct {
 	// sent or been told on earlier connections.
 	Settled bool
 
-	edit     func(frame []byte) []byte
-	turn     sync.WaitGroup
-	refused  bool
-	socket   *socket // nil if never sent
-	sent     time.Time
-	xid      uint32
-	answered bool
-	code     int32
+	opcode    uint32 // with body, replaces the client's request
+	body      []byte
+	urgent    bool // goes ahead of other calls, whatever the window
+	turn      sync.WaitGroup
+	refusal   error
+	socket    *socket // nil if never sent
+	sent      time.Time
+	xid       uint32
+	answered  bool
+	code      int32
+	committed bool // of a Multi: its first result is no error
+	inFlight  int  // bytes, once this call was sent
 }
+
+// Weight is how much of the link a call takes. Requests and replies do not wait for each other.
+func (call *Call) Weight() int { return max(call.Size, call.Reply) }
 
 // Connection numbers the connection that carried the call, from 1. It is 0 if the call was not sent.
 func (call *Call) Connection() int {
@@ -82,11 +94,18 @@ func (c *Conn) Do(calls ...*Call) {
 	if len(calls) == 0 {
 		return
 	}
-	for _, call := range calls {
-		call.turn.Add(1)
-	}
 	c.mu.Lock()
-	c.waiting = append(c.waiting, calls...)
+	for _, call := range calls {
+		if call.refusal = c.sizeLimit.check(call); call.refusal != nil {
+			continue
+		}
+		call.turn.Add(1)
+		if call.urgent {
+			c.waiting = slices.Insert(c.waiting, 0, call)
+		} else {
+			c.waiting = append(c.waiting, call)
+		}
+	}
 	if c.down {
 		c.refuseCalls()
 	}
@@ -103,7 +122,7 @@ func (c *Conn) Do(calls ...*Call) {
 
 // admitNext needs c.mu.
 func (c *Conn) admitNext() {
-	if c.head == nil && c.socket != nil && len(c.waiting) > 0 {
+	if c.head == nil && c.socket != nil && len(c.waiting) > 0 && (c.waiting[0].urgent || c.socket.inFlight < int(c.window)) {
 		c.head, c.waiting[0] = c.waiting[0], nil
 		c.waiting = c.waiting[1:]
 		c.head.turn.Done()
@@ -114,7 +133,7 @@ func (c *Conn) admitNext() {
 func (c *Conn) refuseCalls() {
 	c.down = true
 	for _, call := range c.waiting {
-		call.refused = true
+		call.refusal = errNotSent
 		call.turn.Done()
 	}
 	c.waiting = nil
@@ -122,8 +141,8 @@ func (c *Conn) refuseCalls() {
 
 func (c *Conn) run(call *Call) {
 	call.turn.Wait()
-	if call.refused {
-		call.Err = c.lost(call)
+	if call.refusal != nil {
+		call.Err = c.judge(call, call.refusal)
 		return
 	}
 	err := call.Send(c.client)
@@ -148,18 +167,22 @@ func (c *Conn) run(call *Call) {
 // judge turns the client's error into a Call's.
 func (c *Conn) judge(call *Call, err error) error {
 	switch {
-	case err == nil, errors.Is(err, zk.ErrInvalidPath):
+	case err == nil, errors.Is(err, zk.ErrInvalidPath), errors.Is(err, backend.ErrLimit):
 		return err
 	case !call.answered, errors.Is(err, zk.ErrConnectionClosed):
 	case errors.Is(err, zk.ErrSessionExpired):
 		c.expire()
 	case errors.Is(err, zk.ErrAuthFailed), call.code == codeAuthRequired:
-		c.finish(backend.Refused, errors.New("zookeeper requires a kind of authentication that was not given"))
+		c.finish(backend.Refused, errors.WithMessage(errAuthRequired, "zookeeper"))
+	case errors.Is(err, zk.ErrAPIError) && call.committed: // the client cannot decode the result for a container
+		return nil
+	case hasCode(err, codeLocalSession):
+		return errors.New("zookeeper allows no ephemeral node in a local session: set its localSessionsUpgradingEnabled")
 	case call.code == codeUnimplemented:
 		return ErrUnimplemented
 	case call.code == codeThrottled:
 		return ErrThrottled
-	case err.Error() == "unknown error: "+strconv.Itoa(codeQuotaExceeded): // in a Multi, the text is all that we get
+	case hasCode(err, codeQuotaExceeded):
 		return errors.Wrap(backend.ErrLimit, "zookeeper's quota is used up")
 	case errors.Is(err, zk.ErrSessionMoved), errors.Is(err, zk.ErrShortBuffer),
 		call.code < 0 && call.code >= codeLastSystem && call.code != codeBadArguments:
@@ -171,18 +194,22 @@ func (c *Conn) judge(call *Call, err error) error {
 	return c.lost(call)
 }
 
+// hasCode goes by the text, since in a Multi that is all that we get.
+func hasCode(err error, code int) bool { return err.Error() == "unknown error: "+strconv.Itoa(code) }
+
 // lost returns the error of a call that has no verdict.
 func (c *Conn) lost(call *Call) error {
-	status := c.Status()
-	if status.State.Over() {
-		return status.Err
+	if err := c.life.Err(); err != nil {
+		return err
 	}
 	outcome := backend.ErrUnavailable
 	if call.Kind >= Write && call.socket != nil {
 		outcome = backend.ErrUnknown
 	}
-	if status.Err == nil {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.outage == nil {
 		return errors.Wrap(outcome, "the connection to zookeeper was lost")
 	}
-	return errors.Wrap(outcome, status.Err.Error())
+	return errors.Wrap(outcome, c.outage.Error())
 }

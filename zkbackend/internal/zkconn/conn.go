@@ -9,22 +9,25 @@ package zkconn
 import (
 	"context"
 	"crypto/tls"
-	"encoding/binary"
 	"math/rand/v2"
 	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 )
+
+// maxSessions leaves room for other programs: by default, a server allows 60 connections from one address.
+const maxSessions = 32
 
 // Options say how to reach an ensemble.
 type Options struct {
 	Servers []string // host:port, at least one
+	Root    string
 	Timeout time.Duration
 	TLS     *tls.Config
 	Digest  string // user:password, or empty
@@ -33,10 +36,11 @@ type Options struct {
 
 // Hooks connect a Conn to its owner. They must not block, and run with no mutex held.
 type Hooks struct {
-	// Changed follows every change of Status.
-	Changed func()
-	// Connected follows every handshake. The new connection has no watches.
-	Connected func()
+	// FoundRoot is called during the first handshake, if Options.Root exists.
+	FoundRoot func()
+	// Connected follows every handshake. The new connection has no watches. Those of the one before it
+	// had reported every change up to the given zxid.
+	Connected func(connection int, reported int64)
 	// Notified receives a watch's event, before any later reply is delivered.
 	Notified func(zk.Event)
 	// Holding reports whether the session may own a ticket, and so needs its Deadline kept up.
@@ -47,12 +51,12 @@ type Hooks struct {
 type Conn struct {
 	options Options
 	hooks   Hooks
+	life    *backendkit.Life
 	client  *zk.Conn
 	events  <-chan zk.Event // closed as the client's last goroutine ends
-	status  atomic.Pointer[backend.Status]
 
-	life      context.Context // ends at Stop
-	endLife   context.CancelFunc
+	running   context.Context // ends at Stop, which may be a little after the session's end
+	stop      context.CancelFunc
 	started   chan struct{}
 	connected chan struct{} // asks for a heartbeat at once
 	parked    chan struct{} // closed once the client has been given its last socket
@@ -61,33 +65,38 @@ type Conn struct {
 	nextServer int
 	dialed     time.Time
 	heard      time.Time
+	sessionID  uint64
+	lastZxid   int64
 
 	mu          sync.Mutex
 	timeout     time.Duration // as negotiated; zero before the first handshake
 	socket      *socket       // nil between connections
+	outage      error         // why there is no socket
 	down        bool          // no server could be reached, so calls fail at once
 	connections int
-	leaving     bool
 	expired     bool
 	head        *Call // with the client, and not yet written
 	waiting     []*Call
+	window      window
+	sizeLimit   sizeLimit
 }
 
-// New returns a Conn that does nothing until Run.
-func New(options Options, hooks Hooks) *Conn {
+// New returns a Conn that does nothing until Run. It keeps life's State and Deadline.
+func New(life *backendkit.Life, options Options, hooks Hooks) *Conn {
 	c := &Conn{
 		options:    options,
 		hooks:      hooks,
+		life:       life,
 		started:    make(chan struct{}),
 		connected:  make(chan struct{}, 1),
 		parked:     make(chan struct{}),
 		nextServer: rand.IntN(len(options.Servers)),
+		window:     firstWindow,
 	}
-	c.life, c.endLife = context.WithCancel(context.Background())
-	c.status.Store(&backend.Status{})
+	c.running, c.stop = context.WithCancel(context.Background())
 	// Connect fails only on an empty list or an error from the host provider.
 	c.client, c.events, _ = zk.Connect(options.Servers, options.Timeout,
-		zk.WithHostProvider(quiet{}), zk.WithLogger(quiet{}), zk.WithLogInfo(false),
+		zk.WithHostProvider(quiet{}), zk.WithLogger(quiet{}), zk.WithLogInfo(false), zk.WithMaxConnBufferSize(maxRequest),
 		zk.WithDialer(func(string, string, time.Duration) (net.Conn, error) {
 			<-c.started
 			return &socket{conn: c}, nil
@@ -114,56 +123,32 @@ func (c *Conn) Run() {
 	heart.Wait()
 }
 
-// Done is closed once the Conn has stopped.
-func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
-
-// Status returns the session's state and deadline.
-func (c *Conn) Status() backend.Status { return *c.status.Load() }
-
-// setState changes the status unless it is final, and reports whether it did. It needs c.mu.
-func (c *Conn) setState(state backend.State, cause error) bool {
-	status := c.Status()
-	if status.State.Over() {
-		return false
-	}
-	status.State, status.Err = state, cause
-	if state.Over() {
-		status.Deadline = time.Time{}
-	}
-	c.status.Store(&status)
-	return true
+// announce shows in the status whether there is a connection.
+func (c *Conn) announce() {
+	c.life.Update(func(status *backend.Status) {
+		c.mu.Lock() // read afresh, since announcements can overtake each other
+		defer c.mu.Unlock()
+		status.State, status.Err, status.Timeout = backend.Live, c.outage, c.timeout
+		status.Root, status.MaxSessions = c.options.Root, maxSessions
+		if c.outage != nil {
+			status.State = backend.Interrupted
+		}
+	})
 }
 
-// unlock releases c.mu, and only then announces a change of status.
-func (c *Conn) unlock(changed bool) {
-	c.mu.Unlock()
-	if changed {
-		c.hooks.Changed()
-	}
-}
-
-// End makes the status final. Calls still go to the server, until Leave or Stop.
-func (c *Conn) End() {
+// Leave runs tidy, asks the server to close the session, and stops. It gives up when ctx ends or no server can be
+// reached, and reports whether the session is known to be gone. The status must be final already.
+func (c *Conn) Leave(ctx context.Context, tidy func()) bool {
+	defer context.AfterFunc(ctx, c.Stop)()
 	c.mu.Lock()
-	c.leaving = true
 	hopeless := c.down || c.timeout == 0
-	c.unlock(c.setState(backend.Ended, errors.Wrap(backend.ErrSessionEnded, "closed")))
+	c.mu.Unlock()
 	if hopeless {
 		c.Stop()
 	}
-}
-
-// Leave asks the server to close the session, and then stops. It reports whether the session is known to be gone.
-func (c *Conn) Leave() bool {
-	// The client's own Close would not say whether it worked. A delete has the same empty reply.
-	goodbye := &Call{
-		Send: func(client *zk.Conn) error { return client.Delete("/", 0) },
-		edit: func(frame []byte) []byte {
-			binary.BigEndian.PutUint32(frame, requestHeader-lengthPrefix)
-			binary.BigEndian.PutUint32(frame[opcodeAt:], opClose)
-			return frame[:requestHeader]
-		},
-	}
+	tidy()
+	goodbye := rawCall(opClose, nil) // the client's own Close would not say whether it worked
+	goodbye.urgent = true
 	c.Do(goodbye)
 	c.Stop()
 	c.mu.Lock()
@@ -173,7 +158,7 @@ func (c *Conn) Leave() bool {
 
 // Stop drops the connection for good, and fails every call. The status must be final already.
 func (c *Conn) Stop() {
-	c.endLife()
+	c.stop()
 	c.mu.Lock()
 	socket := c.socket
 	c.refuseCalls()
@@ -184,8 +169,7 @@ func (c *Conn) Stop() {
 }
 
 func (c *Conn) finish(state backend.State, cause error) {
-	c.mu.Lock()
-	c.unlock(c.setState(state, cause))
+	c.life.End(state, cause)
 	c.Stop()
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 )
 
 // Fractions of the session timeout T. When an outage starts, the Deadline rests on an anchor at most four
@@ -16,9 +17,7 @@ const (
 	// A follower tells the leader of a session's activity every half tick, and T is at least two ticks.
 	reportDivisor = 4
 	// Three beats are a little longer than that report takes.
-	beatDivisor = 11
-	// The margin is for clocks that run at different rates, and timers that fire late.
-	marginDivisor  = 20
+	beatDivisor    = 11
 	silenceDivisor = 4
 	redialDivisor  = 6
 
@@ -37,15 +36,13 @@ func (c *Conn) acknowledged(write *Call) {
 	var deadline time.Time
 	for _, a := range write.socket.anchors {
 		if write.sent.After(a.reported) {
-			deadline = a.sent.Add(c.timeout - c.timeout/marginDivisor)
+			deadline = backendkit.Deadline(a.sent, c.timeout)
 		}
 	}
-	status := c.status.Load()
-	later := deadline.After(status.Deadline) && !status.State.Over()
-	if later {
-		c.status.Store(&backend.Status{State: status.State, Err: status.Err, Deadline: deadline})
+	c.mu.Unlock()
+	if deadline.After(c.life.Status().Deadline) {
+		c.life.Update(func(status *backend.Status) { status.Deadline = deadline })
 	}
-	c.unlock(later)
 }
 
 // Settled reports whether a call made now is likely to be Settled. If not, a Barrier makes it so.
@@ -72,7 +69,7 @@ func (c *Conn) beat() {
 	var ticks <-chan time.Time
 	for {
 		select {
-		case <-c.life.Done():
+		case <-c.running.Done():
 			return
 		case <-ticks:
 		case <-c.connected:
@@ -88,6 +85,7 @@ func (c *Conn) beat() {
 		if c.hooks.Holding() {
 			call = Barrier()
 		}
+		call.urgent = true
 		c.Do(call)
 		if call.Err == nil || errors.Is(call.Err, zk.ErrNoAuth) {
 			c.addAnchor(call, time.Now())

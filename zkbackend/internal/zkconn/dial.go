@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"encoding/binary"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -15,71 +14,84 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 )
 
-// The reply to a handshake starts with length, protocol version, timeout and session id.
 const (
-	timeoutAt      = 8
-	sessionAt      = 12
-	greetingHeader = 20
-	maxGreeting    = 256
+	// firstAttempt is the longest that a server which says nothing keeps us from the next one, whatever the timeout.
+	firstAttempt = 2 * time.Second
+	maxGreeting  = 256
 )
 
-// connect tries the servers, round after round, until one accepts the client's handshake.
-// It returns false once the Conn has stopped.
-func (s *socket) connect(hello []byte) bool {
-	c := s.conn
-	for round := 0; ; round++ {
-		patience, pause := c.pace(round)
-		select {
-		case <-time.After(time.Until(c.dialed.Add(pause/2 + rand.N(pause)))):
-		case <-c.life.Done():
-		}
-		c.dialed = time.Now()
+var errAuthRequired = errors.New("it requires a kind of authentication that was not given (zkbackend has digest and TLS, but no SASL)")
 
-		var err error
-		refused := c.timeout == 0
-		for range c.options.Servers {
-			if c.timeout > 0 && time.Since(c.heard) > c.timeout {
-				// A wiped ensemble never says "expired": it only hangs up.
-				c.finish(backend.Ended, errors.Wrapf(backend.ErrSessionEnded, "no word from zookeeper for %v", c.timeout))
-			}
-			if c.life.Err() != nil {
-				return false
-			}
-			c.nextServer = (c.nextServer + 1) % len(c.options.Servers)
-			s.server = c.options.Servers[c.nextServer]
-			if err = s.tryServer(hello, patience); err == nil {
-				return s.publish()
-			}
-			refused = refused && isRefusal(err)
-		}
-		c.unreachable(errors.Wrapf(err, "zookeeper at %s", s.server), refused)
-	}
+// A link is a connection on which a server has answered the handshake.
+type link struct {
+	net.Conn          // the stream, perhaps with TLS
+	tcp      net.Conn // closing this cannot block, as closing TLS can
+	server   int
+	sent     time.Time
+	took     time.Duration
+	greeting []byte
 }
 
-// pace returns how long one attempt may take, and how far apart rounds start.
-func (c *Conn) pace(round int) (patience, pause time.Duration) {
+func (l *link) close() { _ = l.tcp.Close() } // it may be closed already
+
+func (l *link) grantedTimeout() time.Duration {
+	return time.Duration(int32(wire.Uint32(l.greeting[timeoutAt:]))) * time.Millisecond
+}
+
+// connect tries the servers until one answers the client's handshake. It returns nil once the Conn has stopped.
+// They are tried one at a time, since a late handshake would take the session from the server that answered first.
+func (c *Conn) connect(hello []byte) *link {
+	pause := backendkit.Backoff{First: 50 * time.Millisecond, Longest: 500 * time.Millisecond}
+	if c.timeout > 0 { // there is a deadline to beat
+		pause.Longest = min(c.timeout/30, 150*time.Millisecond)
+	}
+	select { // a server may accept us and hang up, over and over
+	case <-time.After(time.Until(c.dialed.Add(pause.Next()))):
+	case <-c.running.Done():
+		return nil
+	}
+	l, _ := backendkit.Redial[*link]{
+		Servers: len(c.options.Servers), First: c.nextServer, Pause: pause, Discard: (*link).close, Failed: c.dialFailed,
+		Try: func(ctx context.Context, server, failures int) (*link, error) {
+			l, err := c.tryServer(ctx, server, hello, c.attemptTime(failures))
+			return l, errors.Wrapf(err, "zookeeper at %s", c.options.Servers[server])
+		},
+	}.Run(c.running)
+	c.dialed = time.Now()
+	return l
+}
+
+// attemptTime grows with a server's failures, since it may simply be slow.
+func (c *Conn) attemptTime(failures int) time.Duration {
+	limit := firstAttempt << min(failures, 3)
 	if c.timeout > 0 {
-		return c.timeout / redialDivisor, min(c.timeout/40, 100*time.Millisecond) + 1
+		return min(limit, c.timeout/redialDivisor)
 	}
-	// With no session there is no deadline to beat, and the servers may simply be slow.
-	backoff := min(round, 3)
-	return max(c.options.Timeout/4, time.Second) << backoff, 50 * time.Millisecond << backoff
+	return limit
 }
 
-func (c *Conn) unreachable(cause error, refused bool) {
-	if refused {
-		c.finish(backend.Refused, cause)
-		return
-	}
-	c.mu.Lock()
-	changed, leaving := c.setState(backend.Interrupted, cause), c.leaving
-	c.refuseCalls()
-	c.unlock(changed)
-	if leaving {
+// dialFailed reports whether the Conn has stopped. all is nil until every server has failed.
+func (c *Conn) dialFailed(err error, all []error) bool {
+	switch {
+	case c.timeout > 0 && time.Since(c.heard) > c.timeout:
+		// A wiped ensemble never says "expired": it only hangs up.
+		c.finish(backend.Ended, errors.Wrapf(backend.ErrSessionEnded, "no word from zookeeper for %v", c.timeout))
+	case all == nil:
+	case c.timeout == 0 && !slices.ContainsFunc(all, func(err error) bool { return !isRefusal(err) }):
+		c.finish(backend.Refused, err)
+	case c.life.Err() != nil:
 		c.Stop()
+	default:
+		c.mu.Lock()
+		c.outage = err
+		c.refuseCalls()
+		c.mu.Unlock()
+		c.announce()
 	}
+	return c.running.Err() != nil
 }
 
 // isRefusal reports whether either side rejected the other's identity.
@@ -87,130 +99,150 @@ func isRefusal(err error) bool {
 	var distrust *tls.CertificateVerificationError
 	var op *net.OpError
 	alerted := errors.As(err, &op) && op.Op == "remote error"
-	return errors.As(err, &distrust) || alerted || errors.Is(err, zk.ErrAuthFailed)
+	return errors.As(err, &distrust) || alerted || errors.Is(err, errAuthRequired) || errors.Is(err, zk.ErrAuthFailed)
 }
 
 // tryServer resolves the server's name afresh, and tries each of its addresses.
-func (s *socket) tryServer(hello []byte, patience time.Duration) error {
-	host, port, err := net.SplitHostPort(s.server)
+func (c *Conn) tryServer(ctx context.Context, server int, hello []byte, limit time.Duration) (*link, error) {
+	host, port, err := net.SplitHostPort(c.options.Servers[server])
 	if err != nil {
-		return errors.WithStack(err)
+		return nil, errors.WithStack(err)
 	}
-	ctx, cancel := context.WithTimeout(s.conn.life, patience)
-	addresses, err := s.conn.options.Lookup(ctx, host)
+	lookup, cancel := context.WithTimeout(ctx, limit)
+	addresses, err := c.options.Lookup(lookup, host)
 	cancel()
 	if err != nil {
-		return errors.WithStack(err)
+		return nil, errors.WithStack(err)
 	}
 	failure := errors.New("the name has no address")
 	for _, i := range rand.Perm(len(addresses)) {
-		if err = s.tryAddress(host, net.JoinHostPort(addresses[i], port), hello, patience); err == nil {
-			return nil
+		l := &link{server: server}
+		if err = c.tryAddress(ctx, l, host, net.JoinHostPort(addresses[i], port), hello, limit); err == nil {
+			return l, nil
 		}
 		if !isRefusal(failure) {
 			failure = err
 		}
 	}
-	return failure
+	return nil, failure
 }
 
-func (s *socket) tryAddress(host, address string, hello []byte, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(s.conn.life, patience)
+func (c *Conn) tryAddress(ctx context.Context, l *link, host, address string, hello []byte, limit time.Duration) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-	if err != nil {
+	if l.tcp, err = new(net.Dialer).DialContext(ctx, "tcp", address); err != nil {
 		return errors.WithStack(err)
 	}
-	s.tcp, s.Conn = tcp, tcp
-	if config := s.conn.options.TLS; config != nil {
+	l.Conn = l.tcp
+	if config := c.options.TLS; config != nil {
 		if config.ServerName == "" {
 			config = config.Clone()
 			config.ServerName = host
 		}
-		s.Conn = tls.Client(tcp, config)
+		l.Conn = tls.Client(l.tcp, config)
 	}
-	keep := context.AfterFunc(ctx, func() { _ = tcp.Close() })
-	err = s.handshake(hello)
+	keep := context.AfterFunc(ctx, l.close)
+	err = c.handshake(l, hello)
 	if !keep() {
-		return errors.Errorf("no answer to the handshake in %v", patience)
+		return errors.Errorf("no answer to the handshake in %v", limit)
 	}
 	if err != nil {
-		_ = tcp.Close() // the handshake's error says more
+		l.close()
 	}
 	return err
 }
 
-func (s *socket) handshake(hello []byte) (err error) {
-	s.anchors = []anchor{{sent: time.Now()}}
-	if s.greeting, err = s.exchange(hello, greetingHeader); err != nil {
+func (c *Conn) handshake(l *link, hello []byte) (err error) {
+	l.sent = time.Now()
+	if l.greeting, err = l.exchange(hello); err != nil || l.grantedTimeout() <= 0 {
 		return errors.Wrap(err, "handshake")
 	}
-	s.timeout = time.Duration(int32(binary.BigEndian.Uint32(s.greeting[timeoutAt:]))) * time.Millisecond
-	if s.timeout <= 0 || s.conn.options.Digest == "" {
+	l.took = time.Since(l.sent)
+	if c.options.Digest != "" {
+		body := appendText(appendText(make([]byte, 4), "digest"), c.options.Digest)
+		if _, err := l.ask(requestFrame(xidAuth, opAuth, body)); err != nil {
+			return errors.Wrap(err, "digest authentication")
+		}
+	}
+	if c.timeout > 0 {
 		return nil
 	}
-	reply, err := s.exchange(authFrame(s.conn.options.Digest), replyHeader)
-	if err == nil && binary.BigEndian.Uint32(reply[codeAt:]) != 0 {
-		err = zk.ErrAuthFailed
+	// A server that wants more credentials says so only in answer to a request.
+	found, err := l.ask(requestFrame(0, opExists, append(appendText(nil, c.options.Root), 0)))
+	if found {
+		c.hooks.FoundRoot()
 	}
-	return errors.Wrap(err, "digest authentication")
+	return err
 }
 
-// exchange sends a frame, and reads a short one of at least the given size.
-func (s *socket) exchange(frame []byte, atLeast uint32) ([]byte, error) {
+// ask reports whether a request succeeded, and fails if its reply turns the session away.
+func (l *link) ask(frame []byte) (bool, error) {
+	reply, err := l.exchange(frame)
+	if err != nil {
+		return false, err
+	}
+	switch code := int32(wire.Uint32(reply[codeAt:])); code {
+	case codeAuthFailed:
+		return false, errors.WithStack(zk.ErrAuthFailed)
+	case codeAuthRequired:
+		return false, errAuthRequired
+	default:
+		return code == 0, nil
+	}
+}
+
+// exchange sends a frame, and reads a short one.
+func (l *link) exchange(frame []byte) ([]byte, error) {
 	// If this fails so does the read, which may find a TLS alert that says why.
-	_, _ = s.Conn.Write(frame)
+	_, _ = l.Write(frame)
 	reply := make([]byte, maxGreeting)
-	if _, err := io.ReadFull(s.Conn, reply[:lengthPrefix]); err != nil {
+	if _, err := io.ReadFull(l, reply[:lengthPrefix]); err != nil {
 		return nil, errors.WithStack(err)
 	}
-	length := binary.BigEndian.Uint32(reply)
-	if length < atLeast-lengthPrefix || length > maxGreeting-lengthPrefix {
+	length := wire.Uint32(reply)
+	if length < max(greetingHeader, replyHeader)-lengthPrefix || length > maxGreeting-lengthPrefix {
 		return nil, errors.New("the reply is not in ZooKeeper's protocol")
 	}
 	reply = reply[:lengthPrefix+length]
-	_, err := io.ReadFull(s.Conn, reply[lengthPrefix:])
+	_, err := io.ReadFull(l, reply[lengthPrefix:])
 	return reply, errors.WithStack(err)
 }
 
-func authFrame(digest string) []byte {
-	sized := func(b []byte) []byte { return append(binary.BigEndian.AppendUint32(nil, uint32(len(b))), b...) }
-	header := binary.BigEndian.AppendUint64(nil, xidAuth<<32|opAuth)
-	return sized(slices.Concat(header, make([]byte, 4), sized([]byte("digest")), sized([]byte(digest))))
-}
-
 // publish opens the socket to calls, unless the handshake showed that the session is over.
-func (s *socket) publish() bool {
+func (s *socket) publish(l *link) bool {
 	c := s.conn
-	switch {
-	case s.timeout <= 0 || binary.BigEndian.Uint64(s.greeting[sessionAt:]) == 0:
+	switch id, server := wire.Uint64(l.greeting[sessionAt:]), c.options.Servers[l.server]; {
+	case l.grantedTimeout() <= 0 || id == 0:
 		c.expire()
-	case s.timeout < c.timeout: // the Deadline already given out may be too late now
-		c.finish(backend.Ended, errors.Wrapf(backend.ErrSessionEnded, "%s cut the timeout to %v", s.server, s.timeout))
+	case c.sessionID != 0 && id != c.sessionID: // the old one's tickets are not this one's to keep alive
+		c.finish(backend.Ended, errors.Wrapf(backend.ErrSessionEnded, "%s answered a reconnect with a new session", server))
+	case l.grantedTimeout() < c.timeout: // the Deadline already given out may be too late now
+		c.finish(backend.Ended, errors.Wrapf(backend.ErrSessionEnded, "%s cut the timeout to %v", server, l.grantedTimeout()))
+	default:
+		c.sessionID, c.heard, c.nextServer = id, time.Now(), l.server+1
 	}
-	s.in = bufio.NewReaderSize(listener{s}, bufferSize)
-	c.heard = time.Now()
 
 	c.mu.Lock()
-	if c.life.Err() != nil {
+	if c.running.Err() != nil {
 		c.mu.Unlock()
-		_ = s.tcp.Close() // nothing more will be said
+		l.close()
 		return false
 	}
 	if c.timeout == 0 {
-		c.timeout, s.settled = s.timeout, true
+		c.timeout, s.settled = l.grantedTimeout(), true
 	}
 	c.connections++
-	s.timeout, s.number = c.timeout, c.connections
-	c.socket, c.down = s, false
-	changed := c.setState(backend.Live, nil)
+	s.link, s.number, s.anchors, s.fastest = l, c.connections, []anchor{{sent: l.sent}}, l.took
+	s.in = bufio.NewReaderSize(listener{s}, bufferSize)
+	c.socket, c.outage, c.down = s, nil, false
 	c.admitNext()
-	c.unlock(changed)
+	c.mu.Unlock()
+	c.announce()
 
 	select {
 	case c.connected <- struct{}{}:
 	default:
 	}
-	c.hooks.Connected()
+	c.hooks.Connected(s.number, c.lastZxid)
 	return true
 }

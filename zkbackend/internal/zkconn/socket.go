@@ -2,43 +2,28 @@ package zkconn
 
 import (
 	"bufio"
-	"encoding/binary"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 
+	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
 )
 
-// A frame is a length and a body. A request's body starts with xid and opcode, a reply's with xid, zxid and error code.
 const (
-	lengthPrefix  = 4
-	xidAt         = 4
-	opcodeAt      = 8
-	requestHeader = 12
-	zxidAt        = 8
-	codeAt        = 16
-	replyHeader   = 20
-
-	opAuth  = 100
-	opClose = 1<<32 - 11
-	xidAuth = 1<<32 - 4
-
 	maxReply   = 256 << 20
 	bufferSize = 16 << 10
 )
 
 // socket is the net.Conn that the client sees. The client writes one whole frame at a time.
 type socket struct {
-	net.Conn // the stream, perhaps with TLS; nil in the last socket, which leads nowhere
-	conn     *Conn
-	tcp      net.Conn // closing this cannot block, as closing TLS can
-	server   string
-	number   int
-	timeout  time.Duration
+	*link  // nil in the last socket, which leads nowhere
+	conn   *Conn
+	number int
 
 	greeted  bool
 	greeting []byte        // what the client has yet to read of the handshake's reply
@@ -51,23 +36,25 @@ type socket struct {
 	out   []byte
 
 	// Guarded by conn.mu.
-	pending []*Call
-	settled bool
-	anchors []anchor
+	pending  []*Call
+	inFlight int           // their weight
+	fastest  time.Duration // of all calls
+	settled  bool
+	anchors  []anchor
 }
 
 // Write never fails: the client can deadlock if it does. A broken connection shows in Read.
 func (s *socket) Write(frame []byte) (int, error) {
 	switch {
 	case !s.greeted:
-		s.greeted = true
-		if !s.connect(frame) {
-			s.park()
-		}
-	case binary.BigEndian.Uint32(frame[opcodeAt:]) == opClose:
-		close(s.farewell)
+		s.greet(frame)
+	case !whole(frame):
+		s.conn.finish(backend.Refused, errStrangeClient)
 	case s.farewell != nil:
-	case int32(binary.BigEndian.Uint32(frame[xidAt:])) < 0: // a ping
+		if wire.Uint32(frame[opcodeAt:]) == opClose {
+			close(s.farewell)
+		}
+	case int32(wire.Uint32(frame[xidAt:])) < 0: // a ping
 		s.send(frame, true)
 	default:
 		s.writeCall(frame)
@@ -75,15 +62,28 @@ func (s *socket) Write(frame []byte) (int, error) {
 	return len(frame), nil
 }
 
-// park makes this the last socket, on which the client waits quietly to be closed.
-func (s *socket) park() {
-	s.Conn = nil
+func whole(frame []byte) bool {
+	return len(frame) >= requestHeader && int(wire.Uint32(frame)) == len(frame)-lengthPrefix
+}
+
+// greet connects, or else makes this the last socket, on which the client waits quietly to be closed.
+func (s *socket) greet(hello []byte) {
+	c := s.conn
+	s.greeted = true
+	// The client's buffer for replies starts at 1.5 MB or at this limit, which Read lifts again.
+	zk.WithMaxBufferSize(bufferSize)(c.client)
+	if !whole(hello) {
+		c.finish(backend.Refused, errStrangeClient)
+	} else if l := c.connect(hello); l != nil && s.publish(l) {
+		s.greeting = l.greeting
+		return
+	}
 	s.farewell = make(chan struct{})
-	s.greeting = make([]byte, greetingHeader+4)
-	binary.BigEndian.PutUint32(s.greeting, uint32(len(s.greeting)-lengthPrefix))
-	binary.BigEndian.PutUint32(s.greeting[timeoutAt:], uint32(time.Hour.Milliseconds()))
-	binary.BigEndian.PutUint64(s.greeting[sessionAt:], 1)
-	close(s.conn.parked)
+	s.greeting = make([]byte, greetingHeader+lengthPrefix)
+	wire.PutUint32(s.greeting, greetingHeader)
+	wire.PutUint32(s.greeting[timeoutAt:], uint32(time.Hour.Milliseconds()))
+	wire.PutUint64(s.greeting[sessionAt:], 1)
+	close(c.parked)
 }
 
 // writeCall sends the frame of the one call that is in the client, and lets the next call in.
@@ -91,25 +91,23 @@ func (s *socket) writeCall(frame []byte) {
 	c := s.conn
 	c.mu.Lock()
 	call, live := c.head, c.socket == s
-	if live {
-		call.socket, call.sent, call.Settled = s, time.Now(), s.settled
-		call.xid = binary.BigEndian.Uint32(frame[xidAt:])
-		s.pending = append(s.pending, call)
+	if live && call != nil {
+		s.pending, s.inFlight = append(s.pending, call), s.inFlight+call.Weight()
+		call.socket, call.sent, call.Settled, call.inFlight = s, time.Now(), s.settled, s.inFlight
+		call.xid = wire.Uint32(frame[xidAt:])
 	}
 	c.head = nil
 	c.admitNext()
 	last := c.head == nil
 	c.mu.Unlock()
-	if !live {
-		return
+	switch {
+	case call == nil:
+		c.finish(backend.Refused, errStrangeClient)
+	case live && call.opcode != 0:
+		s.send(requestFrame(call.xid, call.opcode, call.body), last)
+	case live:
+		s.send(frame, last)
 	}
-	if call.Kind == Watch {
-		frame[len(frame)-1] = 1 // each of the reads ends with its watch flag
-	}
-	if call.edit != nil {
-		frame = call.edit(frame)
-	}
-	s.send(frame, last)
 }
 
 // send holds a frame back while another is on its way, so that a pipeline costs one system call.
@@ -137,6 +135,7 @@ func (s *socket) Read(p []byte) (int, error) {
 		<-s.farewell
 		return 0, io.EOF
 	}
+	zk.WithMaxBufferSize(maxReply)(s.conn.client)
 	n, err := s.readFrame(p)
 	if err != nil {
 		s.drop(err)
@@ -146,11 +145,7 @@ func (s *socket) Read(p []byte) (int, error) {
 
 func (s *socket) readFrame(p []byte) (int, error) {
 	if s.unread == 0 {
-		header, err := s.in.Peek(replyHeader)
-		if err != nil {
-			return 0, errors.WithStack(err)
-		}
-		if err := s.noteReply(header); err != nil {
+		if err := s.startFrame(); err != nil {
 			return 0, err
 		}
 	}
@@ -159,26 +154,44 @@ func (s *socket) readFrame(p []byte) (int, error) {
 	return n, errors.WithStack(err)
 }
 
-// noteReply gives a call the parts of its reply that the client keeps to itself.
-func (s *socket) noteReply(header []byte) error {
-	length, xid := binary.BigEndian.Uint32(header), binary.BigEndian.Uint32(header[xidAt:])
+func (s *socket) startFrame() error {
+	start, err := s.in.Peek(lengthPrefix)
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	length := wire.Uint32(start)
 	if length < replyHeader-lengthPrefix || length > maxReply {
 		return errors.Errorf("a reply claims to have %d bytes", length)
 	}
 	s.unread = lengthPrefix + int(length)
-	if int32(xid) < 0 { // a ping or a notification
+	if start, err = s.in.Peek(min(s.unread, replyHeader+4)); err != nil {
+		return errors.WithStack(err)
+	}
+	if int32(wire.Uint32(start[xidAt:])) < 0 { // a ping or a notification
 		return nil
 	}
-	s.conn.mu.Lock()
-	defer s.conn.mu.Unlock()
-	if len(s.pending) == 0 || s.pending[0].xid != xid {
+	return s.noteReply(start)
+}
+
+// noteReply gives a call the parts of its reply that the client keeps to itself.
+func (s *socket) noteReply(start []byte) error {
+	c := s.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(s.pending) == 0 || s.pending[0].xid != wire.Uint32(start[xidAt:]) {
 		return errors.New("a reply came out of order")
 	}
 	call := s.pending[0]
-	s.pending[0], s.pending = nil, s.pending[1:]
-	call.answered = true
-	call.Zxid = int64(binary.BigEndian.Uint64(header[zxidAt:]))
-	call.code = int32(binary.BigEndian.Uint32(header[codeAt:]))
+	s.pending[0], s.pending, s.inFlight = nil, s.pending[1:], s.inFlight-call.Weight()
+	call.answered, call.Zxid, call.code = true, int64(wire.Uint64(start[zxidAt:])), int32(wire.Uint32(start[codeAt:]))
+	call.committed = call.code == 0 && len(start) == replyHeader+4 && wire.Uint32(start[replyHeader:]) != opError
+	c.lastZxid = max(c.lastZxid, call.Zxid)
+
+	took := time.Since(call.sent)
+	s.fastest = min(s.fastest, took)
+	c.window.adjust(call, took-s.fastest, c.timeout)
+	c.sizeLimit.noteReply(call)
+	c.admitNext()
 	return nil
 }
 
@@ -186,7 +199,7 @@ func (s *socket) noteReply(header []byte) error {
 type listener struct{ *socket }
 
 func (l listener) Read(p []byte) (int, error) {
-	if err := l.Conn.SetReadDeadline(time.Now().Add(l.timeout / silenceDivisor)); err != nil {
+	if err := l.Conn.SetReadDeadline(time.Now().Add(l.conn.timeout / silenceDivisor)); err != nil {
 		return 0, errors.WithStack(err)
 	}
 	n, err := l.Conn.Read(p)
@@ -200,16 +213,21 @@ func (l listener) Read(p []byte) (int, error) {
 func (s *socket) drop(cause error) {
 	c := s.conn
 	c.mu.Lock()
-	current := c.socket == s
-	if current {
-		c.socket = nil
+	if c.socket == s {
+		c.socket, c.outage = nil, errors.Wrapf(cause, "zookeeper at %s", c.options.Servers[s.server])
+		if !errors.Is(cause, os.ErrDeadlineExceeded) {
+			c.sizeLimit.noteHangUp(s.pending, c.timeout)
+		} else if window(s.inFlight) > leastWindow { // the link may be too slow for what we sent
+			c.window = leastWindow
+		}
 	}
-	c.unlock(current && c.setState(backend.Interrupted, errors.Wrapf(cause, "zookeeper at %s", s.server)))
-	_ = s.tcp.Close() // it may be closed already
+	c.mu.Unlock()
+	c.announce()
+	s.close()
 }
 
 func (s *socket) Close() error {
-	if s.farewell == nil {
+	if s.link != nil {
 		s.drop(net.ErrClosed)
 	}
 	return nil

@@ -7,12 +7,16 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
+	"runtime/debug"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 )
 
 // The tests of package zkbackend run a Conn against real servers. These are for what a server cannot stage.
@@ -20,8 +24,7 @@ import (
 func TestAnchorRule(t *testing.T) {
 	start, changes := time.Now(), 0
 	at := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
-	c := &Conn{timeout: 100 * time.Second, hooks: Hooks{Changed: func() { changes++ }}}
-	c.status.Store(&backend.Status{State: backend.Live})
+	c := &Conn{timeout: 100 * time.Second, life: backendkit.NewLife(func() { changes++ })}
 
 	first, second := &socket{anchors: []anchor{{sent: at(0)}}}, &socket{anchors: []anchor{{sent: at(70)}}}
 	c.addAnchor(&Call{socket: first, sent: at(10)}, at(12))
@@ -40,7 +43,7 @@ func TestAnchorRule(t *testing.T) {
 		{"the deadline never moves back", first, 66, 165, 3},
 	} {
 		c.acknowledged(&Call{socket: step.socket, sent: at(step.sent)})
-		if got := c.Status().Deadline; !got.Equal(at(step.deadline)) || changes != step.changes {
+		if got := c.life.Status().Deadline; !got.Equal(at(step.deadline)) || changes != step.changes {
 			t.Errorf("%s: the deadline is at %v after %d changes", step.why, got.Sub(start), changes)
 		}
 	}
@@ -59,12 +62,12 @@ func TestRepliesThatAreNoVerdict(t *testing.T) {
 		{-118, zk.ErrSessionMoved, backend.ErrUnknown, backend.Interrupted},
 		{0, zk.ErrSessionExpired, backend.ErrSessionEnded, backend.Ended}, // inside a Multi
 	} {
-		conn := &Conn{hooks: Hooks{Changed: func() {}}, endLife: func() {}}
-		conn.status.Store(&backend.Status{State: backend.Live})
+		conn := &Conn{options: Options{Servers: []string{"pipe"}}, life: backendkit.NewLife(func() {}), stop: func() {}}
+		conn.announce()
 		tcp, _ := net.Pipe()
-		conn.socket = &socket{conn: conn, tcp: tcp}
+		conn.socket = &socket{conn: conn, link: &link{tcp: tcp}}
 		got := conn.judge(&Call{Kind: Transaction, socket: conn.socket, answered: true, code: c.code}, c.err)
-		if state := conn.Status().State; !errors.Is(got, c.want) || state != c.state {
+		if state := conn.life.Status().State; !errors.Is(got, c.want) || state != c.state {
 			t.Errorf("%v gives %v and %v, want %v and %v", c.err, got, state, c.want, c.state)
 		}
 	}
@@ -95,3 +98,40 @@ func FuzzReplies(f *testing.F) {
 type frames struct{ *socket }
 
 func (f frames) Read(p []byte) (int, error) { return f.readFrame(p) }
+
+func TestAnotherVersionOfTheClientIsRefused(t *testing.T) {
+	goMod, err := os.ReadFile("../../../go.mod")
+	if err != nil || !strings.Contains(string(goMod), clientModule+" "+clientVersion+"\n") {
+		t.Errorf("go.mod does not require %s: %v", clientVersion, err)
+	}
+	for _, c := range []struct {
+		module  debug.Module
+		refusal string
+	}{
+		{debug.Module{Path: clientModule, Version: clientVersion}, ""},
+		{debug.Module{Path: "example.com/other", Version: "v2.0.0"}, ""},
+		{debug.Module{Path: clientModule, Version: "v1.0.5", Replace: &debug.Module{Path: clientModule, Version: clientVersion}}, ""},
+		{debug.Module{Path: clientModule, Version: "v1.0.5"}, "`replace " + clientModule + " => " + clientModule + " v1.0.4`"},
+		{debug.Module{Path: clientModule, Version: clientVersion, Replace: &debug.Module{Path: "../fork"}}, "../fork"},
+	} {
+		err := CheckClient(&debug.BuildInfo{Deps: []*debug.Module{&c.module}})
+		if (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("%+v gives %v", c.module, err)
+		}
+	}
+}
+
+func TestAClientThatWritesOtherwiseIsRefused(t *testing.T) {
+	request := requestFrame(1, opExists, []byte("body"))
+	for name, written := range map[string][]byte{
+		"a part of a frame":               request[:lengthPrefix],
+		"two frames":                      append(request, request...),
+		"a request that nobody asked for": request,
+	} {
+		c := &Conn{life: backendkit.NewLife(func() {}), stop: func() {}}
+		_, _ = (&socket{conn: c, greeted: true}).Write(written)
+		if status := c.life.Status(); status.State != backend.Refused || !errors.Is(status.Err, errStrangeClient) {
+			t.Errorf("%s gives %+v", name, status)
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package zkbackend
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/actorlock/actorlock/backend/backendkit"
+	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
+)
+
+// callOverhead is roughly what a request, a reply or an operation takes besides its path and data.
+const callOverhead = 64
+
+// A job waits in the scheduler. It has one of write, request and watch, and may be queued again after its round trip.
+type job struct {
+	class backendkit.Class
+	size  int
+	done  func(error) // gets the outcome, except that of a create or a watch that succeeds
+
+	write   *write
+	request *request
+	watch   *watch
+
+	queued    atomic.Pointer[backendkit.Queued[*job]]
+	cancelled atomic.Bool
+}
+
+func (s *session) queue(j *job) {
+	before := j.queued.Load()
+	queued := s.jobs.Add(j.class, j)
+	j.queued.CompareAndSwap(before, queued) // fails if the job has been sent and queued again already
+	if j.cancelled.Load() {
+		queued.Cancel()
+	}
+}
+
+func (j *job) cancel() {
+	j.cancelled.Store(true)
+	if queued := j.queued.Load(); queued != nil {
+		queued.Cancel()
+	}
+}
+
+// A pipeline is calls that go out together, and what to do once all have their outcomes.
+type pipeline struct {
+	calls []*zkconn.Call
+	after []func()
+}
+
+func (p *pipeline) add(calls ...*zkconn.Call) { p.calls = append(p.calls, calls...) }
+func (p *pipeline) then(finish func())        { p.after = append(p.after, finish) }
+
+// send takes one round trip. Watches and reads go first, so that they do not wait for the writes to reach a disk.
+func (s *session) send(batch []*job) {
+	var p pipeline
+	var writes []*write
+	var requests []*request
+	var watches []*watch
+	for _, j := range batch {
+		switch {
+		case j.write != nil:
+			writes = append(writes, j.write)
+		case j.request != nil:
+			requests = append(requests, j.request)
+		default:
+			watches = append(watches, j.watch)
+		}
+	}
+	s.planWatches(&p, slices.DeleteFunc(watches, func(w *watch) bool { return !w.Waiting() }))
+	s.planRequests(&p, requests)
+	s.planWrites(&p, writes)
+	s.conn.Do(p.calls...)
+	for _, finish := range p.after {
+		finish()
+	}
+}

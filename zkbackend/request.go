@@ -1,0 +1,131 @@
+package zkbackend
+
+import (
+	"math"
+	"slices"
+
+	"github.com/go-zookeeper/zk"
+	"github.com/pkg/errors"
+
+	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
+	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
+)
+
+// maxUnmeasured is how many replies of unknown size a batch may ask for. More could hold a heartbeat up for
+// seconds, so then each node's size is fetched first.
+const maxUnmeasured = 2
+
+// A request is a job of one call, which shares no transaction.
+type request struct {
+	job
+	kind        zkconn.Kind
+	path        string
+	send        func(*zk.Conn) error
+	data, reply int                // bytes, besides the usual ones
+	measure     func(*zk.Stat) int // gives reply, if that is not known
+
+	settled bool // must see all that this session did on earlier connections
+	current bool // must see every write that was committed before it began
+	grants  bool // is a listing whose Position may become a token
+}
+
+// start queues a request. done gets the server's verdict, or one of package backend's errors.
+func (s *session) start(r *request, class backendkit.Class, done func(error)) (cancel func()) {
+	r.class, r.size, r.done, r.request = class, callOverhead+len(r.path)+r.data+r.reply, done, r
+	s.queue(&r.job)
+	return r.cancel
+}
+
+// await is start for work that was set aside.
+func (s *session) await(r *request) error {
+	result := make(chan error, 1)
+	s.start(r, backendkit.HandOff, func(err error) { result <- err })
+	return <-result
+}
+
+func (r *request) call() *zkconn.Call {
+	usual := callOverhead + len(r.path)
+	return &zkconn.Call{Kind: r.kind, Send: r.send, Size: usual + r.data, Reply: usual + r.reply}
+}
+
+// planRequests puts one barrier ahead of all who need it. None may rely on an earlier one: a write may have been
+// committed since.
+func (s *session) planRequests(p *pipeline, requests []*request) {
+	var barrier *zkconn.Call
+	unmeasured := 0
+	for _, r := range requests {
+		if barrier == nil && (r.current || r.settled && !s.conn.Settled()) {
+			barrier = zkconn.Barrier()
+			p.add(barrier)
+		}
+		if r.measure != nil {
+			unmeasured++
+		}
+	}
+	if !s.positionsChecked.Load() && slices.ContainsFunc(requests, func(r *request) bool { return r.grants }) {
+		s.planPositionCheck(p)
+	}
+	for _, r := range requests {
+		var measuring *statRequest
+		call := r.call()
+		if r.measure != nil && unmeasured > maxUnmeasured {
+			measuring = newStat(r.path)
+			call = measuring.call()
+		}
+		p.add(call)
+		p.then(func() { s.finishRequest(r, call, barrier, measuring) })
+	}
+}
+
+func (s *session) finishRequest(r *request, call, barrier *zkconn.Call, measuring *statRequest) {
+	settled := call.Settled || barrier != nil && barrier.Err == nil && barrier.Connection() == call.Connection()
+	switch {
+	case s.life.Err() != nil:
+		r.done(s.life.Err())
+	case barrier != nil && barrier.Err != nil && (r.current || r.settled && !settled):
+		r.done(unavailable(barrier.Err))
+	case r.settled && !settled && !backend.Transient(call.Err): // it went on a newer connection than we thought
+		s.queue(&r.job)
+	case measuring != nil && call.Err == nil:
+		r.reply, r.measure, r.current = r.measure(measuring.stat), nil, false
+		s.start(r, r.class, r.done)
+	default:
+		r.done(call.Err)
+	}
+}
+
+// unavailable is the error of a read that needed a write. Whether that write took effect does not matter.
+func unavailable(err error) error {
+	if errors.Is(err, backend.ErrUnknown) {
+		return errors.Wrap(backend.ErrUnavailable, "the connection to zookeeper was lost")
+	}
+	return err
+}
+
+type statRequest struct {
+	request
+	stat *zk.Stat
+}
+
+// newStat returns a request that fails with zk.ErrNoNode if the node is missing.
+func newStat(path string) *statRequest {
+	r := &statRequest{request: request{path: path}}
+	r.send = func(client *zk.Conn) error {
+		exists, stat, err := client.Exists(absolute(path))
+		if r.stat = stat; err == nil && !exists {
+			return zk.ErrNoNode
+		}
+		return err
+	}
+	return r
+}
+
+func newDelete(path string, version int32) *request {
+	return &request{kind: zkconn.Transaction, path: path, send: func(client *zk.Conn) error { return client.Delete(path, version) }}
+}
+
+// ephemeral tells a ticket from a container, to which servers before 3.6 give an owner too.
+func ephemeral(stat *zk.Stat) bool {
+	return stat.EphemeralOwner != 0 && stat.EphemeralOwner != math.MinInt64
+}
