@@ -7,109 +7,66 @@ import (
 
 	"github.com/pkg/errors"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/actorlock/actorlock/internal/batch"
+	"github.com/actorlock/actorlock/backend/backendkit"
 )
 
-// A create is two operations, with up to two more nested in one, and etcd allows 128 by default.
-// Bytes is under the 512 KiB that gRPC accepts whatever the server's own limit is.
-var batchLimits = batch.Limits{Writes: 63, Bytes: 256 << 10, InFlight: 4}
+// etcd allows 128 operations in a transaction by default. A create has up to three, with two more nested in one, and a
+// read has up to two. The bytes of a write are under the 512 KiB that gRPC accepts whatever the server's own limit is.
+var (
+	writeLimits = backendkit.Limits{BatchCalls: 42, Batches: 32, Bytes: 256 << 10}
+	readLimits  = backendkit.Limits{BatchCalls: 64, Batches: 128, Bytes: 512 << 10}
+)
 
-// A call is one caller's part of a transaction: a write, a read, or both.
-type call struct {
-	verb, key   string // for errors
-	write, read *pb.RequestOp
-	payloadSize int
-	done        func(result, error)
-	repeated    bool // an earlier try may have been applied
-}
-
-type result struct {
-	revision int64
-	applied  bool // the write changed its key
-	found    []*mvccpb.KeyValue
-	repeated bool
-}
-
-// Size allows for the five times that a create may name its key.
-func (c *call) Size() int { return 5*len(c.key) + c.payloadSize }
-
-// creates reports whether the call is a create, the only kind that both writes and reads.
-func (c *call) creates() bool { return c.write != nil && c.read != nil }
-
-func (c *call) fail(err error) { c.done(result{}, errors.Wrapf(err, "%s %q", c.verb, c.key)) }
-
-// submit queues a call for the next transaction of its kind.
-func (s *session) submit(c *call) {
-	if c.write != nil {
-		s.enqueue(s.writes, c)
-	} else {
-		s.enqueue(s.reads, c)
-	}
-}
-
-func (s *session) enqueue(queue *batch.Queue[*call], c *call) {
-	s.mu.Lock() // so that no worker starts once Close waits for them
-	err := s.overErr()
-	if err == nil {
-		queue.Add(c)
-	}
-	s.mu.Unlock()
-	if err != nil {
-		c.fail(err)
-	}
-}
+// inspectionTimeout is the least time that a large reply gets to pass a slow link.
+const inspectionTimeout = time.Minute
 
 // commit runs a batch of writes or a batch of reads, and reports to each call.
 func (s *session) commit(calls []*call) {
 	for part := range slices.Chunk(calls, int(s.callsPerTxn.Load())) {
 		l, err := s.awaitLink()
+		part = s.failSome(part, func(c *call) bool { return c.unwanted.Load() }, errUnwanted)
 		switch {
-		case err != nil:
+		case err != nil || len(part) == 0:
 			s.failAll(part, err)
 		case slices.ContainsFunc(part, (*call).creates):
 			s.commitCreates(l, part)
+		case part[0].write != nil:
+			reply, err := s.run(l, nil, part)
+			s.report(part, reply, err)
 		default:
-			s.commitUnguarded(l, part)
+			s.commitReads(l, part)
 		}
 	}
 }
 
-func (s *session) commitUnguarded(l *link, calls []*call) {
-	write := calls[0].write != nil
-	if !write {
-		if err := s.settle(l); err != nil {
-			s.failAll(calls, outcome(err, false))
-			return
-		}
+func (s *session) commitReads(l *link, calls []*call) {
+	if err := s.settle(l); err != nil {
+		s.failAll(calls, outcome(err, false))
+		return
 	}
-	reply, err := s.flatTxn(l, &pb.TxnRequest{Success: operations(calls)})
+	reply, err := s.run(l, nil, calls)
 	s.report(calls, reply, err)
 }
 
-// commitCreates commits a batch that has creates, and perhaps deletes.
+// commitCreates commits a batch that has creates, and perhaps other writes.
 func (s *session) commitCreates(l *link, calls []*call) {
 	for {
 		revision, err := s.armGuard(l)
 		if err != nil {
-			s.commitDeletesOnly(calls, outcome(err, false))
+			s.commit(s.failSome(calls, (*call).creates, outcome(err, false)))
 			return
 		}
-		reply, err := s.flatTxn(l, &pb.TxnRequest{Compare: s.guard.condition(revision), Success: operations(calls)})
+		reply, err := s.run(l, unchangedSince(s.guard.key, revision), calls)
 		switch {
 		case err == nil && !reply.Succeeded: // a listing settled another create
 			s.guard.moved(revision)
 			continue
 		case errors.Is(err, rpctypes.ErrGRPCNoSpace):
-			// The transaction that fills the database is applied, and then reported as failed.
-			for _, c := range calls {
-				c.repeated = true
-			}
-			s.commitDeletesOnly(calls, errFull)
+			s.commit(s.failSome(calls, (*call).creates, errFull))
 			return
 		case err != nil && !isRejection(err):
 			s.guard.doubt(revision)
@@ -119,36 +76,62 @@ func (s *session) commitCreates(l *link, calls []*call) {
 	}
 }
 
-// commitDeletesOnly fails the creates of a batch, and commits the rest.
-func (s *session) commitDeletesOnly(calls []*call, err error) {
-	var creates, deletes []*call
-	for _, c := range calls {
-		if c.creates() {
-			creates = append(creates, c)
-		} else {
-			deletes = append(deletes, c)
-		}
-	}
-	s.failAll(creates, err)
-	s.commit(deletes)
+// A batchReply says which form of a batch's transaction it answers.
+type batchReply struct {
+	*pb.TxnResponse
+	flat bool
 }
 
-// operations puts the reads last, so that each shows the store as it is at the transaction's one revision.
-func operations(calls []*call) []*pb.RequestOp {
-	var writes, reads []*pb.RequestOp
-	for _, c := range calls {
-		if c.write != nil {
-			writes = append(writes, c.write)
-		}
-		if c.read != nil {
-			reads = append(reads, c.read)
+// run bets that every call's condition holds, as it does unless a ticket was changed from outside.
+func (s *session) run(l *link, guard *pb.Compare, calls []*call) (reply batchReply, err error) {
+	limit := s.timeout()
+	if calls[0].class == backendkit.Inspection {
+		limit = max(limit, inspectionTimeout)
+	}
+	for _, reply.flat = range [...]bool{true, false} {
+		if reply.TxnResponse, err = s.txn(l, transaction(guard, calls, reply.flat), limit); err != nil || reply.Succeeded {
+			break
 		}
 	}
-	return append(writes, reads...)
+	if errors.Is(err, rpctypes.ErrGRPCNoSpace) { // the transaction that fills the database is applied, and then reported as failed
+		for _, c := range calls {
+			c.repeated = true
+		}
+	}
+	return reply, err
 }
+
+// transaction puts the reads last, so that each shows the store as it is at the transaction's one revision.
+//
+// In the flat form, bets and the conditions of single writes are conditions of the whole, which takes less work and
+// fewer bytes. It does the same as the other form if it succeeds, and otherwise nothing.
+func transaction(guard *pb.Compare, calls []*call, flat bool) *pb.TxnRequest {
+	txn := &pb.TxnRequest{}
+	if guard != nil {
+		txn.Compare = append(txn.Compare, guard)
+	}
+	for _, c := range calls {
+		if nested := c.write.GetRequestTxn(); flat && len(nested.GetSuccess()) == 1 {
+			txn.Compare, txn.Success = append(txn.Compare, nested.Compare...), append(txn.Success, nested.Success...)
+		} else if c.write != nil {
+			txn.Success = append(txn.Success, c.write)
+		}
+	}
+	for i, c := range calls {
+		if flat && bets(calls, i) {
+			txn.Compare = append(txn.Compare, c.bet)
+		} else {
+			txn.Success = append(txn.Success, c.reads...)
+		}
+	}
+	return txn
+}
+
+// bets is false for the first call, since a transaction with no operation is not linearizable.
+func bets(calls []*call, i int) bool { return i > 0 && calls[i].bet != nil }
 
 // report gives each call its part of a transaction's reply.
-func (s *session) report(calls []*call, reply *pb.TxnResponse, err error) {
+func (s *session) report(calls []*call, reply batchReply, err error) {
 	write := calls[0].write != nil
 	switch {
 	case isRejection(err) && len(calls) > 1:
@@ -169,45 +152,25 @@ func (s *session) report(calls []*call, reply *pb.TxnResponse, err error) {
 		reads = reads[len(calls):]
 	}
 	for i, c := range calls {
-		r := result{revision: reply.GetHeader().GetRevision(), repeated: c.repeated}
-		if write {
-			r.applied = applied(reply.Responses[i])
-		}
-		if c.read != nil {
-			r.found, reads = reads[0].GetResponseRange().GetKvs(), reads[1:]
+		r := result{revision: reply.GetHeader().GetRevision(), repeated: c.repeated, wonBet: reply.flat && bets(calls, i)}
+		r.applied = write && applied(reply.Responses[i])
+		if !r.wonBet {
+			r.reads, reads = reads[:len(c.reads)], reads[len(c.reads):]
 		}
 		c.done(r, nil)
 	}
 }
 
-func (s *session) failAll(calls []*call, err error) {
-	if over := s.overErr(); over != nil {
-		err = over
-	}
-	for _, c := range calls {
-		c.fail(err)
-	}
-}
-
-// flatTxn bets that every call's condition holds, as it does unless a ticket was deleted from outside.
-func (s *session) flatTxn(l *link, request *pb.TxnRequest) (*pb.TxnResponse, error) {
-	reply, err := s.txn(l, flatten(request))
-	if err != nil || reply.Succeeded {
-		return reply, err
-	}
-	return s.txn(l, request)
-}
-
-func (s *session) txn(l *link, request *pb.TxnRequest) (*pb.TxnResponse, error) {
+func (s *session) txn(l *link, request *pb.TxnRequest, limit time.Duration) (*pb.TxnResponse, error) {
 	// A context's deadline would go to the server, which would pay for a second timer beside its own.
-	ctx, cancel := context.WithCancel(s.ctx)
+	ctx, cancel := context.WithCancel(s.life.Context())
 	defer cancel()
-	timeout := time.AfterFunc(s.timeout(), cancel)
+	timeout := time.AfterFunc(limit, cancel)
 	reply, err := unary(ctx, l, l.kv.Txn, request)
 	switch late := !timeout.Stop(); {
 	case errors.Is(err, rpctypes.ErrGRPCLeaseNotFound):
 		s.expire()
-	case late && status.Code(err) == codes.Canceled:
+	case late && (status.Code(err) == codes.Canceled || errors.Is(err, context.Canceled)):
 		err = errSilent
 	}
 	return reply, err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
@@ -20,19 +21,18 @@ func TestWritesShareATransaction(t *testing.T) {
 	parallel(t)
 	c := open(t, at(shared.Addr()))
 	old := c.create("0")
-	var creates []<-chan listing
-	var deleted <-chan error
+	var creates []*drive.Call
+	var deleted *drive.Call
 	c.together(func() {
-		for i := range batchLimits.Writes - 1 {
+		for i := range writeLimits.BatchCalls - 1 {
 			creates = append(creates, c.startCreate(strconv.Itoa(i), nil))
 		}
-		deleted = c.startDelete(old)
+		deleted = c.StartDelete(old)
 	})
-	check(t, testenv.Receive(t, deleted))
+	deleted.Expect(nil)
 	positions := map[int64]bool{}
 	for _, created := range creates {
-		l := testenv.Receive(t, created)
-		check(t, l.err)
+		l := created.Expect(nil)
 		if len(l.Tickets) != 1 {
 			t.Fatalf("got %v: a listing must show the whole of its transaction", l.Tickets)
 		}
@@ -47,22 +47,22 @@ func TestServerWithLowLimits(t *testing.T) {
 	parallel(t)
 	server := etcdtest.New(t, etcdtest.Options{Flags: []string{"--max-txn-ops=4", "--max-request-bytes=8192"}})
 	c := open(t, at(server.Addr()))
-	var creates []<-chan listing
-	var huge <-chan listing
+	var creates []*drive.Call
+	var huge *drive.Call
 	c.together(func() {
 		huge = c.startCreate("huge", make([]byte, backend.MaxPayload))
 		for i := range 100 {
 			creates = append(creates, c.startCreate(strconv.Itoa(i), make([]byte, i*60)))
 		}
 	})
-	wantErr(t, testenv.Receive(t, huge).err, backend.ErrLimit)
-	c.wantQueue("huge")
+	huge.Expect(backend.ErrLimit)
+	c.WantQueue("huge")
 	for i, created := range creates {
-		c.wantQueue(strconv.Itoa(i), lastKey(t, testenv.Receive(t, created)))
+		c.WantQueue(strconv.Itoa(i), created.Expect(nil).Key)
 	}
 }
 
-// lossyKV stands in a session's link, and lets a test decide the fate of its next transaction with a create.
+// lossyKV stands in a session's link, and lets a test decide the fate of its next transaction with a condition.
 type lossyKV struct {
 	pb.KVClient
 	next atomic.Pointer[func(*pb.TxnRequest) error]
@@ -83,11 +83,10 @@ func (kv *lossyKV) onNext(fate func(*pb.TxnRequest) error) { kv.next.Store(&fate
 
 // intercept must come before the session's second heartbeat.
 func (c client) intercept() *lossyKV {
-	c.reach(backend.Live)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	kv := &lossyKV{KVClient: c.link.kv}
-	c.link.kv = kv
+	c.Reach(backend.Live)
+	l := c.route.Load().link
+	kv := &lossyKV{KVClient: l.kv}
+	l.kv = kv
 	return kv
 }
 
@@ -95,7 +94,7 @@ func (c client) intercept() *lossyKV {
 func (c client) timeOut(kv *lossyKV, lock string) (deliver func()) {
 	var late *pb.TxnRequest
 	kv.onNext(func(request *pb.TxnRequest) error { late = request; return rpctypes.ErrGRPCTimeout })
-	wantErr(c.t, testenv.Receive(c.t, c.startCreate(lock, nil)).err, backend.ErrUnknown)
+	c.startCreate(lock, nil).Expect(backend.ErrUnknown)
 	return func() { did(c.t)(kv.KVClient.Txn(c.t.Context(), late)) }
 }
 
@@ -106,15 +105,15 @@ func TestLateCreate(t *testing.T) {
 
 	c.timeOut(kv, "before")()
 	if l := c.list("before"); len(l.Tickets) != 1 {
-		t.Fatalf("a create that arrived before the listing gave %v", l)
+		t.Fatalf("a create that arrived before the listing gave %v", l.Tickets)
 	}
 
 	deliver := c.timeOut(kv, "after")
-	c.wantQueue("after")
+	c.WantQueue("after")
 	deliver()
 	c.create("other") // writes the guard again
 	deliver()
-	c.wantQueue("after")
+	c.WantQueue("after")
 }
 
 func TestSettlingFailsNoOtherCreate(t *testing.T) {
@@ -126,9 +125,9 @@ func TestSettlingFailsNoOtherCreate(t *testing.T) {
 	kv.onNext(func(*pb.TxnRequest) error { close(sent); <-settled; return nil })
 	bystander := c.startCreate("bystander", nil)
 	testenv.Receive(t, sent)
-	c.wantQueue("lost")
+	c.WantQueue("lost")
 	close(settled)
-	c.wantQueue("bystander", lastKey(t, testenv.Receive(t, bystander)))
+	c.WantQueue("bystander", bystander.Expect(nil).Key)
 }
 
 func TestRootDeletedFromOutside(t *testing.T) {
@@ -137,17 +136,17 @@ func TestRootDeletedFromOutside(t *testing.T) {
 	c := open(t, config)
 	c.create("a")
 	did(t)(admin(t, shared.Addr(), nil).Delete(t.Context(), config.Root, clientv3.WithPrefix()))
-	c.wantQueue("a", c.create("a"))
+	c.WantQueue("a", c.create("a"))
 }
 
 // wantOnlyTheDeleteToFit puts a create on "a" in one batch with a delete.
 func (c client) wantOnlyTheDeleteToFit(held string) {
 	c.t.Helper()
-	var created <-chan listing
-	var deleted <-chan error
-	c.together(func() { created, deleted = c.startCreate("a", nil), c.startDelete(held) })
-	wantErr(c.t, testenv.Receive(c.t, created).err, backend.ErrLimit)
-	check(c.t, testenv.Receive(c.t, deleted))
+	var created *drive.Call
+	var deleted *drive.Call
+	c.together(func() { created, deleted = c.startCreate("a", nil), c.StartDelete(held) })
+	created.Expect(backend.ErrLimit)
+	deleted.Expect(nil)
 }
 
 // etcd applies the write that fills the database, and then reports it as failed.
@@ -163,7 +162,7 @@ func TestCreateThatFillsTheDatabaseLeavesNoTicket(t *testing.T) {
 		return rpctypes.ErrGRPCNoSpace
 	})
 	c.wantOnlyTheDeleteToFit(held)
-	c.wantQueue("a")
+	c.WantQueue("a")
 }
 
 func TestFullDatabase(t *testing.T) {
@@ -184,13 +183,11 @@ func TestFullDatabase(t *testing.T) {
 	})
 
 	c.wantOnlyTheDeleteToFit(held)
-	c.wantQueue("held")
-	wantErr(t, testenv.Receive(t, c.startCreate("a", nil)).err, backend.ErrLimit) // now it is the guard that does not fit
-	wantErr(t, open(t, config).reach(backend.Refused).Err, backend.ErrLimit)
+	c.WantQueue("held")
+	c.startCreate("a", nil).Expect(backend.ErrLimit) // now it is the guard that does not fit
+	wantErr(t, open(t, config).Reach(backend.Refused).Err, backend.ErrLimit)
 
-	l, err := newLink(&c.Config, 0)
-	check(t, err)
-	defer l.close()
+	l := c.spareLink()
 	check(t, c.prove(ctx, l, false))
 
 	freed, err := etcd.Delete(ctx, "filler")
@@ -200,6 +197,6 @@ func TestFullDatabase(t *testing.T) {
 	did(t)(etcd.AlarmDisarm(ctx, &clientv3.AlarmMember{}))
 	c.create("a")
 	deliver()
-	c.wantQueue("lost")
-	c.wantQueue("kept", kept)
+	c.WantQueue("lost")
+	c.WantQueue("kept", kept)
 }

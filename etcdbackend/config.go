@@ -5,20 +5,24 @@ package etcdbackend
 import (
 	"cmp"
 	"crypto/tls"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 	"github.com/actorlock/actorlock/internal/hostlist"
 )
 
 const (
-	defaultPort    = 2379
-	defaultRoot    = "/locks"
-	defaultTimeout = 10 * time.Second
-	maxTimeout     = 24 * time.Hour
+	defaultPort = 2379
+	defaultRoot = "/locks"
+	maxTimeout  = 24 * time.Hour
+
+	ignoreMutexesParam = "ignore_mutexes"
 )
 
 // Config says where locks are kept. Only Endpoints is required.
@@ -43,31 +47,45 @@ type Config struct {
 	// TokenOffset is added to every token, rounded down to a multiple of [backend.TokensPerPosition]. It keeps
 	// tokens rising after a move from another store. Every process must use the same one.
 	TokenOffset int64
+
+	// IgnoreMutexes lets a lock be granted while a concurrency.Mutex of the same name, which cannot see its tickets, has
+	// a key. That is otherwise an error. Set it only for a program that takes both, on its way from one to the other.
+	IgnoreMutexes bool
 }
 
-// store is a checked Config, with the defaults filled in.
+// store is a checked Config, with the defaults filled in, and what its sessions have learnt of the cluster.
 type store struct {
 	Config
-	layout layout
+	layout         layout
+	positionOffset int64
+
+	login       login
+	quota       atomic.Int64 // of tickets in a session; 0 until one needs to know
+	callsPerTxn atomic.Int64 // falls when the server finds a transaction too long
 }
 
 // New checks a configuration and returns its backend. It does no I/O.
 func New(config Config) (backend.Backend, error) {
-	switch {
-	case config.SessionTimeout < 0 || config.SessionTimeout > maxTimeout:
-		return nil, errors.Errorf("etcd: SessionTimeout is %v, and must be from 0 to %v", config.SessionTimeout, maxTimeout)
-	case config.TokenOffset < 0:
-		return nil, errors.Errorf("etcd: TokenOffset is %d, and must not be negative", config.TokenOffset)
-	case (config.Username == "") != (config.Password == ""):
+	if config.SessionTimeout > 0 && config.SessionTimeout < maxTimeout {
+		config.SessionTimeout = (config.SessionTimeout + time.Second - 1).Truncate(time.Second)
+	}
+	settings, err := backendkit.Settings{SessionTimeout: config.SessionTimeout, TokenOffset: config.TokenOffset}.Check(maxTimeout)
+	if err != nil {
+		return nil, errors.WithMessage(err, "etcd")
+	}
+	if (config.Username == "") != (config.Password == "") {
 		return nil, errors.New("etcd: Username and Password must be set together")
 	}
-	config.TLS = config.TLS.Clone()
+	config.SessionTimeout, config.Root, config.TLS = settings.SessionTimeout, cmp.Or(config.Root, defaultRoot), config.TLS.Clone()
 	if err := config.parseEndpoints(); err != nil {
 		return nil, errors.Wrap(err, "etcd: Endpoints")
 	}
-	config.SessionTimeout = (cmp.Or(config.SessionTimeout, defaultTimeout) + time.Second - 1).Truncate(time.Second)
-	root := strings.TrimRight(cmp.Or(config.Root, defaultRoot), "/") + "/"
-	return &store{Config: config, layout: layout{root: root}}, nil
+	st := &store{Config: config, layout: layout{root: strings.TrimRight(config.Root, "/") + "/"}, positionOffset: settings.PositionOffset()}
+	st.callsPerTxn.Store(int64(readLimits.BatchCalls))
+	if config.Username == "" {
+		st.login.headers.Store(newHeaders())
+	}
+	return st, nil
 }
 
 // parseEndpoints turns Endpoints into a list of host:port, and their schemes into TLS.
@@ -94,13 +112,19 @@ func (c *Config) parseEndpoints() (err error) {
 	return err
 }
 
+func fromURL(c backend.Config) (backend.Backend, error) {
+	ignoreMutexes, err := strconv.ParseBool(strings.ToLower(cmp.Or(c.Params[ignoreMutexesParam], "false")))
+	if err != nil {
+		return nil, errors.Errorf("parameter %s must be true or false", ignoreMutexesParam)
+	}
+	return New(Config{
+		Endpoints: c.Hosts, Root: c.Root, SessionTimeout: c.SessionTimeout, TLS: c.TLS,
+		Username: c.User, Password: c.Password, TokenOffset: c.TokenOffset, IgnoreMutexes: ignoreMutexes,
+	})
+}
+
 func init() {
-	driver := backend.Driver{DefaultPort: defaultPort, New: func(c backend.Config) (backend.Backend, error) {
-		return New(Config{
-			Endpoints: c.Hosts, Root: c.Root, SessionTimeout: c.SessionTimeout,
-			TLS: c.TLS, Username: c.User, Password: c.Password, TokenOffset: c.TokenOffset,
-		})
-	}}
+	driver := backend.Driver{DefaultPort: defaultPort, Params: []string{ignoreMutexesParam}, New: fromURL}
 	backend.Register("etcd", driver)
 	backend.Register("etcd3", driver)
 }

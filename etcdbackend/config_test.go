@@ -28,9 +28,6 @@ func TestEndpointsAsPeopleTypeThem(t *testing.T) {
 		if got := b.(*store); strings.Join(got.Endpoints, " ") != c.want || (got.TLS != nil) != c.secure {
 			t.Errorf("%q gave %q with TLS %v", c.typed, got.Endpoints, got.TLS != nil)
 		}
-		l, err := newLink(&b.(*store).Config, 0) // it does not dial
-		check(t, err)
-		l.close()
 	}
 }
 
@@ -55,19 +52,25 @@ func TestBadConfigNamesTheCause(t *testing.T) {
 }
 
 func TestURL(t *testing.T) {
-	for url, want := range map[string]store{
-		"etcd://h": {Config{Endpoints: []string{"h:2379"}, SessionTimeout: 10 * time.Second}, layout{"/locks/"}},
-		"ETCD://u:p@h1:1, h2/a/b/?session_timeout=1500ms&token_offset=5": {Config{
-			Endpoints: []string{"h1:1", "h2:2379"}, Root: "/a/b", SessionTimeout: 2 * time.Second, Username: "u", Password: "p", TokenOffset: 5,
-		}, layout{"/a/b/"}},
-		"etcd://h/%2F": {Config{Endpoints: []string{"h:2379"}, Root: "/", SessionTimeout: 10 * time.Second}, layout{"/"}},
+	for url, want := range map[string]struct {
+		Config
+		prefix string
+	}{
+		"etcd://h": {Config{Endpoints: []string{"h:2379"}, Root: "/locks", SessionTimeout: 10 * time.Second}, "/locks/"},
+		"ETCD://u:p@h1:1, h2/a/b/?session_timeout=1500ms&token_offset=5&ignore_mutexes=True": {Config{
+			Endpoints: []string{"h1:1", "h2:2379"}, Root: "/a/b", SessionTimeout: 2 * time.Second,
+			Username: "u", Password: "p", TokenOffset: 5, IgnoreMutexes: true,
+		}, "/a/b/"},
+		"etcd://h/%2F": {Config{Endpoints: []string{"h:2379"}, Root: "/", SessionTimeout: 10 * time.Second}, "/"},
 	} {
-		got, err := backend.Open(url)
+		b, err := backend.Open(url)
 		check(t, err)
-		if !reflect.DeepEqual(got, &want) {
-			t.Errorf("%s gave %+v, want %+v", url, got, want)
+		if got := b.(*store); !reflect.DeepEqual(got.Config, want.Config) || got.layout.root != want.prefix {
+			t.Errorf("%s gave %+v under %q, want %+v", url, got.Config, got.layout.root, want)
 		}
 	}
+	_, err := backend.Open("etcd://h?ignore_mutexes=perhaps")
+	wantLasting(t, err, "ignore_mutexes", "true or false")
 }
 
 func TestOtherPackagesLinkNothingOfEtcd(t *testing.T) {

@@ -1,6 +1,7 @@
 package etcdbackend
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/pkg/errors"
@@ -9,25 +10,24 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/errs"
 )
 
 var (
-	errClosed        = errors.New("closed")
-	errLapsed        = errors.New("out of touch with etcd for the session timeout")
+	errLapsed        = errors.WithMessage(backend.ErrSessionEnded, "out of touch with etcd for the session timeout")
+	errPaused        = errors.WithMessage(backend.ErrSessionEnded, "this process was paused, or starved of CPU, past the session's deadline")
+	errRevoked       = errors.WithMessage(backend.ErrSessionEnded, "etcd no longer has the session's lease")
+	errUnwanted      = errors.WithMessage(backend.ErrUnavailable, "cancelled before it was sent")
+	errWithdrawn     = errors.WithMessage(backend.ErrUnavailable, "a ticket had to be withdrawn first")
 	errFull          = errors.WithMessage(backend.ErrLimit, "etcd's database space is exceeded")
 	errSilent        = errors.New("etcd does not answer")
 	errLeaderChanged = errors.New("etcd changed its leader")
-	errReplaced      = errors.New("the connection was replaced")
+	errProxy         = errors.New("this is etcd's grpc-proxy, which mixes up watches and answers for leases: list the cluster's members in Endpoints")
 )
 
 // is reports whether err is one of these errors of the server.
 func is(err error, targets ...error) bool {
-	for _, target := range targets {
-		if errors.Is(err, target) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }
 
 // staleTokenErrors are the server's ways to ask for a login.
@@ -38,10 +38,10 @@ func isStaleToken(err error) bool { return is(err, staleTokenErrors...) }
 // isRejection reports whether the server turned a request down for a cause that a retry would meet again.
 func isRejection(err error) bool {
 	switch status.Code(err) {
-	case codes.InvalidArgument, codes.PermissionDenied, codes.Unauthenticated, codes.DataLoss:
+	case codes.InvalidArgument, codes.PermissionDenied, codes.Unauthenticated, codes.DataLoss, codes.OutOfRange:
 		return true
 	default:
-		return errors.Is(err, rpctypes.ErrGRPCNoSpace)
+		return is(err, rpctypes.ErrGRPCNoSpace, errProxy)
 	}
 }
 
@@ -54,17 +54,14 @@ func outcome(err error, write bool) error {
 	case errors.Is(err, rpctypes.ErrGRPCNoSpace):
 		return errFull
 	case is(err, rpctypes.ErrGRPCRequestTooLarge, rpctypes.ErrGRPCTooManyOps):
-		return because(backend.ErrLimit, err)
+		return errs.Both(backend.ErrLimit, err)
 	case errors.Is(err, rpctypes.ErrGRPCUserEmpty):
 		return errors.Wrap(err, "etcd demands a Username and Password")
 	case isRejection(err):
 		return err
 	case !write || errors.Is(err, rpctypes.ErrGRPCNoLeader):
-		return because(backend.ErrUnavailable, err)
+		return errs.Both(backend.ErrUnavailable, err)
 	default:
-		return because(backend.ErrUnknown, err)
+		return errs.Both(backend.ErrUnknown, err)
 	}
 }
-
-// because returns an error that matches kind and tells of its cause.
-func because(kind, cause error) error { return errors.Wrap(kind, cause.Error()) }

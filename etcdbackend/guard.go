@@ -26,7 +26,7 @@ func (s *session) armGuard(l *link) (int64, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.revision == 0 {
-		reply, err := s.txn(l, &pb.TxnRequest{Success: []*pb.RequestOp{putOp(g.key, nil, s.lease)}})
+		reply, err := s.txn(l, &pb.TxnRequest{Success: []*pb.RequestOp{putOp(g.key, nil, s.lease)}}, s.timeout())
 		if err != nil {
 			return 0, errors.Wrapf(err, "write %q", g.key)
 		}
@@ -43,7 +43,7 @@ func (s *session) settle(l *link) error {
 	if !g.doubtful {
 		return nil
 	}
-	if _, err := s.txn(l, &pb.TxnRequest{Success: []*pb.RequestOp{deleteOp(g.key)}}); err != nil {
+	if _, err := s.txn(l, &pb.TxnRequest{Success: []*pb.RequestOp{deleteOp(g.key)}}, s.timeout()); err != nil {
 		return errors.Wrapf(err, "delete %q", g.key)
 	}
 	g.revision, g.doubtful = 0, false
@@ -64,8 +64,4 @@ func (g *guard) moved(revision int64) {
 	if g.revision == revision {
 		g.revision, g.doubtful = 0, false
 	}
-}
-
-func (g *guard) condition(revision int64) []*pb.Compare {
-	return []*pb.Compare{{Key: []byte(g.key), Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}}
 }

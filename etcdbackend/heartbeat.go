@@ -1,6 +1,7 @@
 package etcdbackend
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -9,19 +10,19 @@ import (
 	"github.com/pkg/errors"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
+	"github.com/actorlock/actorlock/internal/errs"
 )
 
 // Parts of the session timeout.
 const (
 	beatsPerTimeout = 12 // also the pace of attempts on other members
 	silentPart      = 6  // a heartbeat that takes longer interrupts the session
-	marginPart      = 20 // of the deadline, for clocks that run at different rates
 )
-
-// longestPause is the longest that a link which worked, and then failed, waits for its successor.
-const longestPause = time.Second
 
 // A proof says that the lease will last for ttl from sent.
 type proof struct {
@@ -31,97 +32,98 @@ type proof struct {
 
 func (s *session) pace() time.Duration { return s.timeout() / beatsPerTimeout }
 
-// keepAlive sends heartbeats until the session is over, and then fails its watches.
+// keepAlive sends heartbeats until the session is over.
 func (s *session) keepAlive() {
-	defer s.failWatches()
-	pause := firstPause // grows while links fail as soon as they are made, since each costs the server a login
-	for l := s.beat(); l != nil; l = s.beat() {
-		soonest := time.After(pause)
+	pause := s.backoff() // grows while links fail as soon as they are made
+	for r := s.beat(); r != nil; r = s.beat() {
+		soonest := time.After(pause.Next())
 		select {
 		case <-time.After(s.pace()):
-			pause = firstPause
+			pause.Reset()
 			continue
-		case <-l.ctx.Done():
-			pause = min(2*pause, s.pace(), longestPause)
-		case <-s.ctx.Done():
+		case <-r.ctx.Done():
+		case <-s.beatNow:
 		}
 		select {
 		case <-soonest:
-		case <-s.ctx.Done():
+		case <-s.life.Context().Done():
 		}
 	}
 }
 
-// beat moves the deadline through any member, and returns the link to it, or nil if the session is over.
-func (s *session) beat() *link {
-	current, deadline := s.currentLink(), s.Status().Deadline
-	ctx, first := s.ctx, deadline.IsZero()
-	patience := s.timeout() / silentPart
+// beat moves the deadline through any member, and returns the route to it, or nil if the session is over.
+func (s *session) beat() *route {
+	began, deadline := time.Now(), s.Status().Deadline
+	ctx, first, silence := s.life.Context(), deadline.IsZero(), s.timeout()/silentPart
 	if first {
-		patience += s.pace() // it must also connect, and no pause came before it
+		silence += s.pace() // it must also connect, and no pause came before it
 	} else {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	l, err := race{
-		config: &s.Config, current: current, pace: s.pace(), timeout: s.timeout(),
-		request:   func(ctx context.Context, l *link) error { return s.prove(ctx, l, first) },
-		patience:  patience,
-		impatient: func() { s.update(func(status *backend.Status) { interrupt(status, errSilent) }) },
-		failed:    func(l *link, err error, all []error) bool { return s.attemptFailed(l, err, all, first) },
-	}.run(ctx)
-	// After the deadline the store may have set about revoking the lease, whatever a new leader says.
-	if err == nil && (first || time.Now().Before(deadline)) && s.adopt(l) {
-		return l
+	defer time.AfterFunc(silence, func() {
+		s.life.Update(func(status *backend.Status) {
+			if status.Deadline.Equal(deadline) {
+				interrupt(status, errSilent)
+			}
+		})
+	}).Stop()
+	l, err := s.onAnyMember(ctx,
+		func(ctx context.Context, l *link) error { return s.prove(ctx, l, first) },
+		func(err error, all []error) bool { return s.beatFailed(err, all, first) })
+	if err == nil {
+		// After the deadline the store may have set about revoking the lease, whatever a new leader says.
+		if first || time.Now().Before(deadline) {
+			return s.adopt(l)
+		}
+		s.discard(l)
 	}
-	if l != nil && l != current {
-		l.close()
+	cause := errLapsed
+	if began.After(deadline) || time.Since(deadline) > s.pace() {
+		cause = errPaused
 	}
-	s.end(backend.Ended, because(backend.ErrSessionEnded, errLapsed))
+	s.life.End(backend.Ended, cause)
 	return nil
 }
 
-// attemptFailed decides what one failed heartbeat means, and reports whether the session is over.
-func (s *session) attemptFailed(l *link, err error, all []error, first bool) bool {
-	everywhere := len(all) > 0
+// beatFailed decides what one failed attempt means, and reports whether the session is over.
+func (s *session) beatFailed(err error, all []error, first bool) bool {
 	allAre := func(kind func(error) bool) bool {
-		return everywhere && !slices.ContainsFunc(all, func(err error) bool { return !kind(err) })
+		return all != nil && !slices.ContainsFunc(all, func(err error) bool { return !kind(err) })
 	}
 	switch {
 	case isRejection(err) && (first || allAre(isRejection)): // one odd member must not cost a session its tickets
-		s.end(backend.Refused, outcome(err, false))
+		s.life.End(backend.Refused, outcome(err, false))
 	case first && allAre(isTLSFailure):
-		s.end(backend.Refused, err)
-	case !first && errors.Is(err, rpctypes.ErrGRPCLeaseNotFound):
-		s.expire()
-	default:
-		s.drop(l, err)
-	}
-	if everywhere {
-		s.update(func(status *backend.Status) {
-			s.unreachable = because(backend.ErrUnavailable, err)
-			status.State, status.Err = backend.Interrupted, s.unreachable
+		s.life.End(backend.Refused, err)
+	case all != nil:
+		s.life.Update(func(status *backend.Status) {
+			status.State, status.Err = backend.Interrupted, errs.Both(backend.ErrUnavailable, err)
+			s.setRoute(nil, status.Err)
 		})
 	}
-	return s.overErr() != nil
+	return s.life.Err() != nil
 }
 
 // adopt makes the session Live on a link that has just proved the lease, unless the session is over.
-func (s *session) adopt(l *link) bool {
+func (s *session) adopt(l *link) (r *route) {
 	var old *link
-	s.ttl.Store(int64(l.proof.ttl))
-	ran := s.update(func(status *backend.Status) {
-		old, s.link, s.unreachable, s.leased = s.link, l, nil, true
-		*status = backend.Status{State: backend.Live, Deadline: l.proof.sent.Add(l.proof.ttl - l.proof.ttl/marginPart)}
-	})
-	if ran && old != l {
-		if old != nil {
-			old.close()
+	s.life.Update(func(status *backend.Status) {
+		if old = s.route.Load().link; old != l {
+			s.setRoute(l, nil)
 		}
-		s.workers.Go(func() { s.drop(l, errors.Wrapf(s.serveWatches(l), "etcd at %s", l.endpoint)) })
+		r, s.leased = s.route.Load(), true
+		*status = backend.Status{
+			State: backend.Live, Deadline: backendkit.Deadline(l.proof.sent, l.proof.ttl), Timeout: l.proof.ttl, Root: s.Root,
+		}
+	})
+	if r == nil {
+		s.discard(l)
+	} else if old != nil && old != l && !s.life.Go(func() { old.closeWhenQuiet(s.life.Context(), s.pace()) }) {
+		old.close()
 	}
-	return ran
+	return r
 }
 
 // prove renews the lease, and leaves the proof in the link.
@@ -138,6 +140,9 @@ func (s *session) prove(ctx context.Context, l *link, grant bool) error {
 	}
 	sent := time.Now()
 	renewal, err := l.renew(ctx, s.lease)
+	if errors.Is(err, io.EOF) || status.Code(err) == codes.Canceled { // as it does behind etcd's proxy
+		err = cmp.Or(l.detectProxy(ctx, s.guard.key), err)
+	}
 	if err != nil {
 		return errors.Wrap(err, "renew the session")
 	}
@@ -146,13 +151,14 @@ func (s *session) prove(ctx context.Context, l *link, grant bool) error {
 		return errors.Wrapf(err, "read %q", s.guard.key)
 	}
 	// A link also lasts for only one term, since writes that went to the old leader may never be answered.
-	if l.term == 0 {
-		l.term = renewal.GetHeader().GetRaftTerm()
-	}
-	if read.GetHeader().GetRaftTerm() != l.term {
+	term := read.GetHeader().GetRaftTerm()
+	if l.term = cmp.Or(l.term, term); term != l.term || term != renewal.GetHeader().GetRaftTerm() {
 		return errLeaderChanged
 	}
 	if renewal.TTL <= 0 {
+		if !grant {
+			s.expire()
+		}
 		return errors.WithStack(rpctypes.ErrGRPCLeaseNotFound)
 	}
 	l.proof = proof{sent: sent, ttl: time.Duration(renewal.TTL) * time.Second}
@@ -168,12 +174,8 @@ func (l *link) renew(ctx context.Context, lease int64) (reply *pb.LeaseKeepAlive
 		if err != nil {
 			return err
 		}
-		// After io.EOF, Recv has the cause.
-		if err := stream.Send(&pb.LeaseKeepAliveRequest{ID: lease}); err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		// Ending the stream in good order keeps a warning out of the server's log.
-		_ = stream.CloseSend()
+		_ = stream.Send(&pb.LeaseKeepAliveRequest{ID: lease}) // if it fails, Recv has the cause
+		_ = stream.CloseSend()                                // ending in good order keeps a warning out of the server's log
 		if reply, err = stream.Recv(); err == nil {
 			_, _ = stream.Recv()
 		}

@@ -6,10 +6,12 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/backend/backendkit"
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
 	"github.com/actorlock/actorlock/internal/rig/ensemble"
 	"github.com/actorlock/actorlock/internal/rig/faultproxy"
@@ -29,7 +31,7 @@ func briskAt(endpoints ...string) Config {
 func (c client) member() int {
 	l, err := c.awaitLink()
 	check(c.t, err)
-	return l.turn
+	return l.member
 }
 
 func TestServerRaisesAShortTimeout(t *testing.T) {
@@ -38,7 +40,7 @@ func TestServerRaisesAShortTimeout(t *testing.T) {
 	config := at(etcdtest.New(t, etcdtest.Options{Flags: []string{"--heartbeat-interval=100", "--election-timeout=2500"}}).Addr())
 	config.SessionTimeout = time.Millisecond
 	c := open(t, config)
-	if left := time.Until(c.reach(backend.Live).Deadline); c.timeout() != 4*time.Second || left >= c.timeout() {
+	if left := time.Until(c.Reach(backend.Live).Deadline); c.Status().Timeout != 4*time.Second || left >= c.timeout() {
 		t.Fatalf("the timeout is %v with %v left, want the server's 4s", c.timeout(), left)
 	}
 }
@@ -47,9 +49,7 @@ func TestServerRaisesAShortTimeout(t *testing.T) {
 func TestExpiredLeaseIsNotRenewed(t *testing.T) {
 	parallel(t)
 	c := open(t, at(shared.Addr()))
-	l, err := newLink(&c.Config, 0)
-	check(t, err)
-	defer l.close()
+	l := c.spareLink()
 	lease, err := l.leases.LeaseGrant(t.Context(), &pb.LeaseGrantRequest{TTL: 1})
 	check(t, err)
 	time.Sleep(time.Duration(lease.TTL) * time.Second)
@@ -68,9 +68,9 @@ func TestRevokedLeaseEndsTheSession(t *testing.T) {
 		c.create("a")
 		did(t)(etcd.Revoke(t.Context(), clientv3.LeaseID(c.lease)))
 	}
-	wantErr(t, testenv.Receive(t, writer.startCreate("b", nil)).err, backend.ErrSessionEnded)
+	writer.startCreate("b", nil).Expect(backend.ErrSessionEnded)
 	for _, c := range []client{idle, writer} {
-		wantErr(t, c.reach(backend.Ended).Err, backend.ErrSessionEnded)
+		wantErr(t, c.Reach(backend.Ended).Err, backend.ErrSessionEnded)
 		check(t, c.Close(t.Context()))
 	}
 }
@@ -83,16 +83,16 @@ func TestRestartAndWipe(t *testing.T) {
 	key := c.create("a")
 
 	server.Kill()
-	c.reach(backend.Interrupted)
+	c.Reach(backend.Interrupted)
 	check(t, server.Restart())
-	c.reach(backend.Live)
-	c.wantQueue("a", key)
+	c.Reach(backend.Live)
+	c.WantQueue("a", key)
 
-	gone := c.watch(key)
+	gone := c.StartWatch(key)
 	check(t, server.Wipe())
 	check(t, server.Restart())
-	wantErr(t, c.reach(backend.Ended).Err, backend.ErrSessionEnded)
-	if testenv.Receive(t, gone) == nil {
+	wantErr(t, c.Reach(backend.Ended).Err, backend.ErrSessionEnded)
+	if gone.Wait().Err == nil {
 		t.Fatal("the watch outlived its session")
 	}
 	open(t, config).create("a")
@@ -106,7 +106,7 @@ func TestMovesOffASilentMember(t *testing.T) {
 	key := c.create("a")
 	proxies[c.member()].Silence()
 	c.liveSince(time.Now())
-	c.wantQueue("a", key)
+	c.WantQueue("a", key)
 }
 
 func TestSlowMemberKeepsItsCalls(t *testing.T) {
@@ -116,10 +116,10 @@ func TestSlowMemberKeepsItsCalls(t *testing.T) {
 	c.create("a")
 	proxy.Silence()
 	created := c.startCreate("b", nil)
-	c.reach(backend.Interrupted)
+	c.Reach(backend.Interrupted)
 	proxy.Delay(100 * time.Millisecond) // a new link needs more round trips than the old
 	proxy.Heal()
-	check(t, testenv.Receive(t, created).err)
+	created.Expect(nil)
 }
 
 func TestCloseGoesRoundASilentMember(t *testing.T) {
@@ -131,7 +131,7 @@ func TestCloseGoesRoundASilentMember(t *testing.T) {
 	proxies[c.member()].Silence()
 	check(t, c.Close(t.Context()))
 	config.Endpoints = []string{shared.Addr()}
-	open(t, config).wantQueue("a")
+	open(t, config).WantQueue("a")
 }
 
 // laterTerm makes a link's reads come from a later term than its renewals.
@@ -149,10 +149,8 @@ func (kv laterTerm) Range(ctx context.Context, request *pb.RangeRequest, options
 func TestRenewalFromAnEarlierTermProvesNothing(t *testing.T) {
 	parallel(t)
 	c := open(t, at(shared.Addr()))
-	c.reach(backend.Live)
-	l, err := newLink(&c.Config, 0)
-	check(t, err)
-	defer l.close()
+	c.Reach(backend.Live)
+	l := c.spareLink()
 	l.kv = laterTerm{l.kv}
 	wantErr(t, c.prove(t.Context(), l, false), errLeaderChanged)
 }
@@ -177,7 +175,7 @@ func TestIsolatedLeader(t *testing.T) {
 	}
 	mobile := open(t, config)
 	own, ahead := mobile.create("mobile"), mobile.list("pinned").Tickets[0].Key
-	gone := mobile.watch(ahead)
+	gone := mobile.StartWatch(ahead)
 	for _, proxy := range proxies {
 		proxy.Heal()
 	}
@@ -192,10 +190,50 @@ func TestIsolatedLeader(t *testing.T) {
 		}
 		return status.State.Over()
 	})
-	if sent := deadline.Add(brisk/marginPart - brisk); sent.After(isolated) {
+	if sent := deadline.Add(brisk/20 - brisk); sent.After(isolated) {
 		t.Fatalf("a renewal sent %v after the leader lost its quorum moved the deadline", sent.Sub(isolated))
 	}
 	mobile.wantGone(ahead, gone)
 	mobile.liveSince(isolated)
-	mobile.wantQueue("mobile", own)
+	mobile.WantQueue("mobile", own)
+}
+
+// A leader that was frozen may revoke a healthy lease when it resumes. The next heartbeat would be minutes away here.
+func TestHolderLearnsThatEtcdRevokedItsLease(t *testing.T) {
+	parallel(t)
+	server := etcdtest.New(t, etcdtest.Options{})
+	config := at(server.Addr())
+	config.SessionTimeout = time.Hour
+	c := open(t, config)
+	gone := c.StartWatchOwn(c.create("watched"))
+	testenv.Until(t, "the watch is set", func() bool { return metric(t, server, watchersMetric) == 1 })
+	did(t)(admin(t, server.Addr(), nil).Revoke(t.Context(), clientv3.LeaseID(c.lease)))
+	gone.Expect(nil)
+	wantLasting(t, c.Reach(backend.Ended).Err, "etcd no longer has")
+}
+
+func TestPauseIsNotBlamedOnEtcd(t *testing.T) {
+	parallel(t)
+	paused := open(t, at(shared.Addr()))
+	paused.Reach(backend.Live)
+	// A session whose deadline has passed by its next heartbeat has not been running.
+	asleep := &session{store: paused.store, life: backendkit.NewLife(func() {})}
+	asleep.setRoute(nil, nil)
+	asleep.life.Update(func(status *backend.Status) { status.Deadline = time.Now().Add(-time.Millisecond) })
+	asleep.beat()
+	wantLasting(t, asleep.life.Err(), "paused")
+}
+
+func TestRestoredClusterGetsANewLogin(t *testing.T) {
+	parallel(t)
+	_, config := secured(t, etcdtest.Options{}, "")
+	b := newStore(t, config)
+	l, err := b.newLink(t.Context(), 0, calm)
+	check(t, err)
+	defer l.close()
+	b.login.headers.Store(newHeaders(rpctypes.TokenFieldNameGRPC, "from-a-longer-log.1000000"))
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	_, _ = unary(ctx, l, l.kv.Range, &pb.RangeRequest{Key: []byte(config.Root)})
+	openOn(t, b).create("a")
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+	"github.com/pkg/errors"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -20,6 +21,8 @@ import (
 //	<root>/<lock>/~v1.<mode>.<lease>.<slot>   the long payload, out of the range that a listing reads
 //	<root>/<lock>/<lease>                     a ticket of concurrency.Mutex
 //	<root>/%guard.<lease>                     a session's guard
+//
+// A ticket is marked once its key has been written again, so that its version is over 1.
 //
 // A lock's slashes are escaped, so that listing "a" never scans the tickets of "a/b".
 //
@@ -49,6 +52,8 @@ func Holds(ticket string) clientv3.Cmp {
 	return clientv3.Compare(clientv3.CreateRevision(key), "=", created)
 }
 
+func ticketKey(key string, created int64) string { return key + "@" + strconv.FormatInt(created, 10) }
+
 // splitTicket takes a Ticket.Key apart. For any other text, it returns a revision that no key has.
 func splitTicket(ticket string) (key string, created int64) {
 	if at := strings.LastIndexByte(ticket, '@'); at > 0 {
@@ -63,6 +68,24 @@ func splitTicket(ticket string) (key string, created int64) {
 func (l layout) namesPrefix(prefix string) string { return l.root + escaper.Replace(prefix) }
 
 func (l layout) queuePrefix(lock string) string { return l.namesPrefix(lock) + "/" }
+
+// mutexPrefix is where a concurrency.Mutex with a lock's name has its keys.
+func (l layout) mutexPrefix(lock string) string { return l.root + lock + "/" }
+
+// blindMutex fails if one of these keys is that of a Mutex with the lock's name, in another queue.
+func (l layout) blindMutex(lock string, kvs []*mvccpb.KeyValue) error {
+	prefix := l.mutexPrefix(lock)
+	for _, kv := range kvs {
+		name := kv.Key[len(prefix):]
+		inQueue := !bytes.HasPrefix(name, []byte{'/'}) && !strings.ContainsAny(lock, "/%")
+		if !inQueue && kv.Lease != 0 && string(bytes.TrimLeft(name, "/")) == leaseName(kv.Lease) {
+			return errors.Errorf("%q is the key of a concurrency.Mutex that cannot see our tickets: to share its lock, make Root and a name "+
+				"with no / or %% spell its prefix, with no slash at the end; or take both locks, and set Config.IgnoreMutexes (%s=true in a URL)",
+				kv.Key, ignoreMutexesParam)
+		}
+	}
+	return nil
+}
 
 func (l layout) guardKey(lease int64) string { return l.root + "%guard." + leaseName(lease) }
 
@@ -110,13 +133,13 @@ func (l layout) ticket(kv *mvccpb.KeyValue) (t storedTicket, ok bool) {
 	prefix, name := splitKey(key)
 	t.lock = unescaper.Replace(strings.TrimSuffix(strings.TrimPrefix(prefix, l.root), "/"))
 	mode := parseMode(name)
-	// A put from outside may take a ticket off its lease. Its holder is not told, so it must keep its place.
+	// A put from outside may take a ticket off its lease. Its holder may still be at work, so it must keep its place.
 	overwritten := kv.Version > 1 && strings.HasPrefix(name, modePrefix(mode))
 	if kv.Lease == 0 && !overwritten || t.lock == "" || l.queuePrefix(t.lock) != prefix {
 		return storedTicket{}, false
 	}
 	t.marked = kv.Version > 1
-	t.Key = key + "@" + strconv.FormatInt(kv.CreateRevision, 10)
+	t.Key = ticketKey(key, kv.CreateRevision)
 	if strings.HasPrefix(name, namePrefix(mode, kv.Lease)) {
 		var id []byte
 		id, t.payload, t.inline = bytes.Cut(kv.Value, []byte{' '})

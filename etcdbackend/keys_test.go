@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/client/v3/concurrency"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
@@ -104,7 +105,7 @@ func TestStraysAreNotTickets(t *testing.T) {
 	parallel(t)
 	config := at(shared.Addr())
 	c, etcd := open(t, config), admin(t, shared.Addr(), nil)
-	c.reach(backend.Live)
+	c.Reach(backend.Live)
 	onLease := clientv3.WithLease(clientv3.LeaseID(c.lease))
 	name := namePrefix(backend.Mode{}, c.lease) + "0"
 	unleased, err := etcd.Put(t.Context(), config.Root+"/a/"+name, "no lease")
@@ -112,14 +113,14 @@ func TestStraysAreNotTickets(t *testing.T) {
 	for _, stray := range []string{"/a", "/a/", "/a/config", "/a/beef", "/a/b/" + name, "/a/b/" + leaseName(c.lease), "/%zz/" + name} {
 		did(t)(etcd.Put(t.Context(), config.Root+stray, "", onLease))
 	}
-	c.wantQueue("a")
-	check(t, testenv.Receive(t, c.watch(fmt.Sprint(config.Root, "/a/", name, "@", unleased.Header.Revision))))
+	c.WantQueue("a")
+	c.StartWatch(fmt.Sprint(config.Root, "/a/", name, "@", unleased.Header.Revision)).Expect(nil)
 	names := make(chan []string)
 	c.Locks("", func(found []string, _ error) { names <- found })
 	if got := testenv.Receive(t, names); len(got) > 0 {
 		t.Fatalf("strays make locks %q", got)
 	}
-	check(t, c.delete(c.create("a"))) // in another slot than the stray's
+	c.MustDelete(c.create("a")) // in another slot than the stray's
 
 	did(t)(etcd.Put(t.Context(), config.Root+"/a/v2.shared.later", "", onLease))
 	if got := c.list("a").Tickets; len(got) != 1 || got[0].Mode != (backend.Mode{}) {
@@ -131,13 +132,13 @@ func TestListingLeavesLongPayloadsOnTheServer(t *testing.T) {
 	parallel(t)
 	config := at(shared.Addr())
 	c := open(t, config)
-	ticket := lastKey(t, testenv.Receive(t, c.startCreate("a", make([]byte, backend.MaxPayload))))
+	ticket := c.startCreate("a", make([]byte, backend.MaxPayload)).Expect(nil).Key
 	found := make(chan []*mvccpb.KeyValue)
-	c.submit(&call{read: listOp(c.layout.queuePrefix("a")), done: func(r result, _ error) { found <- r.found }})
+	c.submit(&call{reads: c.listCall("a", 0).reads, done: func(r result, _ error) { found <- r.found(0) }})
 	if kvs := testenv.Receive(t, found); len(kvs) != 1 || len(kvs[0].Value) > maxInline {
 		t.Fatalf("a listing fetched %d keys, want one with a short value", len(kvs))
 	}
-	check(t, c.delete(ticket))
+	c.MustDelete(ticket)
 	left, err := admin(t, shared.Addr(), nil).Get(t.Context(), c.layout.queuePrefix("a"), clientv3.WithPrefix())
 	check(t, err)
 	if left.Count > 0 {
@@ -149,7 +150,7 @@ func TestHoldsGuardsATransaction(t *testing.T) {
 	parallel(t)
 	c, etcd := open(t, at(shared.Addr())), admin(t, shared.Addr(), nil)
 	old := c.create("a")
-	check(t, c.delete(old))
+	c.MustDelete(old)
 	current := c.create("a")
 	key, _ := splitTicket(current)
 	for ticket, want := range map[string]bool{current: true, old: false, key: false, "": false, "none@0": false} {
@@ -177,7 +178,7 @@ func TestSharesALockWithMutex(t *testing.T) {
 	c.create("a/b")
 	ours := c.create("a")
 	wantErr(t, mutex.TryLock(ctx), concurrency.ErrLocked)
-	check(t, c.delete(ours))
+	c.MustDelete(ours)
 	check(t, mutex.TryLock(ctx))
 
 	ours = c.create("a")
@@ -185,19 +186,54 @@ func TestSharesALockWithMutex(t *testing.T) {
 	if stored, _ := splitTicket(theirs); stored != mutex.Key() {
 		t.Fatalf("the head of the queue is %q, want the mutex's %q", theirs, mutex.Key())
 	}
-	gone := c.watch(theirs)
+	gone := c.StartWatch(theirs)
 	check(t, mutex.Unlock(ctx))
-	check(t, testenv.Receive(t, gone))
+	gone.Expect(nil)
 
 	// The mutex queues again under the same key, behind us. That is another ticket.
 	locked := make(chan error, 1)
 	go func() { locked <- mutex.Lock(context.WithoutCancel(ctx)) }()
 	testenv.Until(t, "the mutex queues", func() bool { return len(c.list("a").Tickets) == 2 })
-	check(t, testenv.Receive(t, c.watch(theirs)))
-	wantErr(t, c.delete(theirs), backend.ErrGone)
+	c.StartWatch(theirs).Expect(nil)
+	c.StartDelete(theirs).Expect(backend.ErrGone)
 	again := c.list("a").Tickets[1].Key
-	check(t, c.delete(ours))
+	c.MustDelete(ours)
 	check(t, testenv.Receive(t, locked))
-	check(t, c.delete(again))
-	c.wantQueue("a")
+	c.MustDelete(again)
+	c.WantQueue("a")
+}
+
+func TestTicketOutlivesItsPayload(t *testing.T) {
+	parallel(t)
+	c := open(t, at(shared.Addr()))
+	ticket := c.startCreate("a", make([]byte, backend.MaxPayload)).Expect(nil).Key
+	key, _ := splitTicket(ticket)
+	did(t)(admin(t, shared.Addr(), nil).Delete(t.Context(), payloadKey(key)))
+	if payload := c.StartRead(ticket).Expect(nil).Contents.Payload; len(payload) > 0 {
+		t.Fatalf("read %d bytes from nowhere", len(payload))
+	}
+	c.MustDelete(ticket)
+	c.StartRead(ticket).Expect(backend.ErrGone)
+}
+
+// Processes that know nothing of marks see the same ticket, since they go by all that a mark leaves alone.
+func TestMarkChangesOnlyTheVersion(t *testing.T) {
+	parallel(t)
+	c, etcd := open(t, at(shared.Addr())), admin(t, shared.Addr(), nil)
+	ticket := c.startCreate("a", []byte("payload")).Expect(nil).Key
+	key, _ := splitTicket(ticket)
+	stored := func() *mvccpb.KeyValue {
+		reply, err := etcd.Get(t.Context(), key)
+		check(t, err)
+		return reply.Kvs[0]
+	}
+	want := stored()
+	var first, second *drive.Call
+	c.together(func() { first, second = c.StartMark(ticket), c.StartMark(ticket) })
+	first.Expect(nil)
+	second.Expect(nil)
+	got := stored()
+	if want.Version, want.ModRevision = 3, got.ModRevision; got.String() != want.String() {
+		t.Fatalf("stored %v, want %v", got, want)
+	}
 }

@@ -3,129 +3,108 @@ package etcdbackend
 import (
 	"context"
 	"math"
+	"net"
 	"net/url"
 	"sync/atomic"
+	"time"
 
 	"github.com/pkg/errors"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/metadata"
 )
 
-// maxLogins bounds the logins for one request, for a server that rejects even fresh tokens.
-const maxLogins = 5
+const (
+	// flowWindow is how many bytes of replies may be on their way, and so ahead of the reply to a heartbeat.
+	flowWindow = 512 << 10
+	bufferSize = 16 << 10
+)
 
-// flowWindow is how many bytes of replies may be on their way.
-const flowWindow = 4 << 20
-
-// A link is a connection to one member. A session uses one at a time, because the client's own balancer
+// A link is a connection to one member. A session uses one at a time, because the balancer of etcd's client
 // goes on sending requests to a member that is silent or cut off from its peers.
 //
 // Requests go through the gRPC stubs, which fail fast and never repeat a write.
 type link struct {
-	config   *Config
-	turn     int // the index of endpoint in config
-	endpoint string
-	conn     *grpc.ClientConn
-	ctx      context.Context // ends when the link is closed
-	cancel   context.CancelFunc
-	kv       pb.KVClient
-	leases   pb.LeaseClient
-	auth     pb.AuthClient
+	store  *store
+	member int // an index in Endpoints
+	conn   *grpc.ClientConn
+	kv     pb.KVClient
+	leases pb.LeaseClient
+
+	inUse  context.Context // for the stream of watches
+	retire context.CancelFunc
+	made   time.Time
+	heard  atomic.Int64 // how long after made the latest byte came
 
 	// Only heartbeats use these.
 	term  uint64 // the leader's, at the first
 	proof proof  // from the latest
-
-	loggingIn chan struct{}               // a mutex that a heartbeat can stop waiting for
-	headers   atomic.Pointer[metadata.MD] // for every request, with the auth token; nil before the first login
 }
 
-// newLink does no I/O: the first request connects.
-func newLink(config *Config, turn int) (*link, error) {
-	endpoint := config.Endpoints[turn]
-	options := []grpc.DialOption{
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		// To size its windows gRPC would send a ping after nearly every reply.
-		grpc.WithInitialWindowSize(flowWindow), grpc.WithInitialConnWindowSize(flowWindow),
-	}
+// newLink does not wait for the connection.
+func (st *store) newLink(ctx context.Context, member int, connectTimeout time.Duration) (l *link, err error) {
+	l = &link{store: st, member: member, made: time.Now()}
+	l.inUse, l.retire = context.WithCancel(ctx)
 	security := insecure.NewCredentials()
-	if config.TLS != nil {
-		security = credentials.NewTLS(config.TLS)
+	if st.TLS != nil {
+		security = credentials.NewTLS(st.TLS)
 	}
 	// gRPC reads its target as a URL, in which an IPv6 zone must be escaped.
-	target := url.URL{Scheme: "passthrough", Path: "/" + endpoint}
-	conn, err := grpc.Dial(target.String(), append(options, grpc.WithTransportCredentials(security))...)
-	if err != nil {
-		return nil, errors.WithStack(err)
-	}
-	l := &link{
-		config: config, turn: turn, endpoint: endpoint, loggingIn: make(chan struct{}, 1),
-		conn: conn, kv: pb.NewKVClient(conn), leases: pb.NewLeaseClient(conn), auth: pb.NewAuthClient(conn),
-	}
-	l.ctx, l.cancel = context.WithCancel(context.Background())
-	if config.Username == "" {
-		l.setHeaders()
-	}
-	return l, nil
+	target := url.URL{Scheme: "passthrough", Path: "/" + st.Endpoints[member]}
+	l.conn, err = grpc.Dial(target.String(),
+		grpc.WithTransportCredentials(tappedCredentials{security, l}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+		grpc.WithInitialWindowSize(flowWindow), grpc.WithInitialConnWindowSize(flowWindow),
+		grpc.WithReadBufferSize(bufferSize), grpc.WithWriteBufferSize(bufferSize))
+	l.kv, l.leases = pb.NewKVClient(l.conn), pb.NewLeaseClient(l.conn)
+	return l, errors.WithStack(err)
 }
 
 // close fails the requests in flight. It may be called again.
 func (l *link) close() {
-	l.cancel()
+	l.retire()
 	_ = l.conn.Close()
 }
 
-func (l *link) setHeaders(pairs ...string) {
-	headers := metadata.Pairs(append(pairs, rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)...)
-	l.headers.Store(&headers)
-}
-
-// authorized runs a request, and runs it again after logging in if the server wants a new token.
-// The server checks the token before it acts, so that never repeats a write.
-func (l *link) authorized(ctx context.Context, request func(context.Context) error) error {
-	// Without a token the server would take a client certificate's name for the user's.
-	if l.headers.Load() == nil {
-		if err := l.login(ctx, nil); err != nil {
-			return err
+// closeWhenQuiet lets a link that was only busy finish its calls. Started again on its successor, they would make that
+// one look silent in turn, and never end.
+func (l *link) closeWhenQuiet(ctx context.Context, quiet time.Duration) {
+	defer l.close()
+	l.retire()
+	for ctx.Err() == nil {
+		left := time.Until(l.made.Add(time.Duration(l.heard.Load()) + quiet))
+		if left <= 0 {
+			return
 		}
-	}
-	for logins := 0; ; logins++ {
-		headers := l.headers.Load()
-		err := request(metadata.NewOutgoingContext(ctx, *headers))
-		if !isStaleToken(err) || logins == maxLogins {
-			return errors.WithStack(err)
-		}
-		if err := l.login(ctx, headers); err != nil {
-			return err
+		select {
+		case <-time.After(left):
+		case <-ctx.Done():
 		}
 	}
 }
 
-// login replaces the token in stale, unless another request has done so.
-func (l *link) login(ctx context.Context, stale *metadata.MD) error {
-	select {
-	case l.loggingIn <- struct{}{}:
-		defer func() { <-l.loggingIn }()
-	case <-ctx.Done():
-		return errors.WithStack(ctx.Err())
-	}
-	if l.config.Username == "" || l.headers.Load() != stale {
-		return nil
-	}
-	reply, err := l.auth.Authenticate(ctx, &pb.AuthenticateRequest{Name: l.config.Username, Password: l.config.Password})
-	switch {
-	case errors.Is(err, rpctypes.ErrGRPCAuthNotEnabled):
-		l.setHeaders()
-	case err != nil:
-		return errors.Wrapf(err, "log in as %q", l.config.Username)
-	default:
-		l.setHeaders(rpctypes.TokenFieldNameGRPC, reply.Token)
-	}
-	return nil
+// tappedCredentials keep link.heard. A dialer of our own could too, but would turn off gRPC's support for HTTPS_PROXY.
+type tappedCredentials struct {
+	credentials.TransportCredentials
+	link *link
+}
+
+func (c tappedCredentials) ClientHandshake(ctx context.Context, name string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return c.TransportCredentials.ClientHandshake(ctx, name, tappedConn{conn, c.link})
+}
+
+type tappedConn struct {
+	net.Conn
+	link *link
+}
+
+func (c tappedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.link.heard.Store(int64(time.Since(c.link.made)))
+	return n, err
 }
 
 // unary makes one authorized call of a stub's method.

@@ -1,11 +1,9 @@
 package etcdbackend
 
 import (
-	"context"
 	"crypto/tls"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -18,6 +16,7 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
 
@@ -114,97 +113,76 @@ const (
 // A client is a session with calls that block.
 type client struct {
 	*session
+	drive.Driver
 	t testing.TB
 }
 
-type listing struct {
-	backend.Queue
-	err error
+func newStore(t testing.TB, config Config) *store {
+	t.Helper()
+	b, err := New(config)
+	check(t, err)
+	return b.(*store)
 }
 
 func open(t testing.TB, config Config) client {
 	t.Helper()
-	b, err := New(config)
-	check(t, err)
-	s := b.Open(func() {}).(*session)
-	t.Cleanup(func() { _ = s.Close(context.Background()) })
-	return client{s, t}
+	return openOn(t, newStore(t, config))
 }
 
-func (c client) reach(state backend.State) backend.Status {
-	c.t.Helper()
-	var status backend.Status
-	testenv.Eventually(func() bool { status = c.Status(); return status.State == state || status.State.Over() })
-	if status.State != state {
-		c.t.Fatalf("the session is %v (%v), want %v", status.State, status.Err, state)
-	}
-	return status
+func openOn(t testing.TB, b backend.Backend) client {
+	s, driver := drive.Open(t, b)
+	return client{s.(*session), driver, t}
+}
+
+// spareLink is one that the session does not know of.
+func (c client) spareLink() *link {
+	l, err := c.newLink(c.t.Context(), 0, calm)
+	check(c.t, err)
+	c.t.Cleanup(l.close)
+	return l
 }
 
 // liveSince waits for a heartbeat that was sent after a moment.
 func (c client) liveSince(moment time.Time) {
 	c.t.Helper()
 	testenv.Until(c.t, "the deadline moves", func() bool {
-		return c.reach(backend.Live).Deadline.After(moment.Add(c.timeout()))
+		return c.Reach(backend.Live).Deadline.After(moment.Add(c.timeout()))
 	})
 }
 
-func (c client) startCreate(lock string, payload []byte) <-chan listing {
-	done := make(chan listing, 1)
-	c.Create(backend.NewTicket{Lock: lock, ID: uuid.New(), Payload: payload}, func(q backend.Queue, err error) { done <- listing{q, err} })
-	return done
+func (c client) startCreate(lock string, payload []byte) *drive.Call {
+	return c.StartCreate(backend.NewTicket{Lock: lock, Payload: payload})
 }
 
 // create returns the new ticket's key.
 func (c client) create(lock string) string {
 	c.t.Helper()
-	return lastKey(c.t, testenv.Receive(c.t, c.startCreate(lock, nil)))
+	return c.MustCreate(lock).Key
 }
 
-func lastKey(t testing.TB, l listing) string {
-	t.Helper()
-	check(t, l.err)
-	return l.Tickets[len(l.Tickets)-1].Key
-}
-
-func (c client) list(lock string) listing {
+// createMany makes a ticket on each of n locks at once.
+func (c client) createMany(n int, prefix string, payload []byte) (keys []string) {
 	c.t.Helper()
-	done := make(chan listing, 1)
-	c.List(lock, backend.Plain, func(q backend.Queue, err error) { done <- listing{q, err} })
-	return testenv.Receive(c.t, done)
-}
-
-func (c client) wantQueue(lock string, want ...string) {
-	c.t.Helper()
-	l := c.list(lock)
-	check(c.t, l.err)
-	if !slices.EqualFunc(l.Tickets, want, func(t backend.Ticket, key string) bool { return t.Key == key }) {
-		c.t.Fatalf("%q has %v, want %q", lock, l.Tickets, want)
+	var creates []*drive.Call
+	for i := range n {
+		creates = append(creates, c.startCreate(prefix+strconv.Itoa(i), payload))
 	}
+	for _, created := range creates {
+		keys = append(keys, created.Expect(nil).Key)
+	}
+	return keys
 }
 
-func (c client) startDelete(key string) <-chan error {
-	done := make(chan error, 1)
-	c.Delete(key, func(err error) { done <- err })
-	return done
-}
-
-func (c client) delete(key string) error {
+func (c client) list(lock string) *drive.Call {
 	c.t.Helper()
-	return testenv.Receive(c.t, c.startDelete(key))
-}
-
-func (c client) watch(key string) <-chan error {
-	done := make(chan error, 1)
-	c.Watch(key, func(err error) { done <- err })
-	return done
+	return c.StartList(lock, backend.Plain).Expect(nil)
 }
 
 // together makes the writes that calls starts share transactions, by keeping every slot busy meanwhile.
 func (c client) together(calls func()) {
 	busy, resume := make(chan error), make(chan struct{})
 	defer close(resume)
-	for range batchLimits.InFlight {
+	for range writeLimits.Batches {
 		c.Delete(c.layout.queuePrefix("mine")+"none@1", func(err error) { busy <- err; <-resume })
 		wantErr(c.t, testenv.Receive(c.t, busy), backend.ErrGone)
 	}

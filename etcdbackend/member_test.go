@@ -74,12 +74,12 @@ func TestOnlyARefusalByEveryMemberEndsALiveSession(t *testing.T) {
 
 	odd.Heal()
 	good.Cut()
-	testenv.Until(t, "the odd member has refused twice", func() bool { return member.renewals.Load() > 1 || c.overErr() != nil })
+	testenv.Until(t, "the odd member has refused twice", func() bool { return member.renewals.Load() > 1 || c.life.Err() != nil })
 	good.Heal()
-	c.reach(backend.Live)
-	c.wantQueue("a", key)
+	c.Reach(backend.Live)
+	c.WantQueue("a", key)
 
 	good.Retarget(addr)
 	good.Drop()
-	wantLasting(t, c.reach(backend.Refused).Err, "permission denied")
+	wantLasting(t, c.Reach(backend.Refused).Err, "permission denied")
 }

@@ -1,13 +1,14 @@
 package etcdbackend
 
-import (
-	"slices"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-)
+import pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 func putOp(key string, value []byte, lease int64) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value, Lease: lease}}}
+}
+
+// touchOp writes a key as it is.
+func touchOp(key string) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), IgnoreValue: true, IgnoreLease: true}}}
 }
 
 func deleteOp(key string) *pb.RequestOp {
@@ -20,9 +21,20 @@ func rangeOp(request *pb.RangeRequest) *pb.RequestOp {
 
 func getOp(key string) *pb.RequestOp { return rangeOp(&pb.RangeRequest{Key: []byte(key)}) }
 
-// listOp reads a queue, and stops short of its long payloads.
-func listOp(queuePrefix string) *pb.RequestOp {
-	return rangeOp(&pb.RangeRequest{Key: []byte(queuePrefix), RangeEnd: []byte(queuePrefix + payloadMark)})
+// keysOp reads keys with their leases, which tell tickets from strays. Since 3.7 a read of only keys leaves those out,
+// unless it sorts by value.
+func keysOp(from, to string) *pb.RequestOp {
+	return rangeOp(&pb.RangeRequest{Key: []byte(from), RangeEnd: []byte(to), KeysOnly: true, SortTarget: pb.RangeRequest_VALUE})
+}
+
+// queueRange covers a queue, and stops short of its long payloads.
+func queueRange(prefix string) *pb.RangeRequest {
+	return &pb.RangeRequest{Key: []byte(prefix), RangeEnd: []byte(prefix + payloadMark)}
+}
+
+// unchangedSince holds if a key was last written at this revision.
+func unchangedSince(key string, revision int64) *pb.Compare {
+	return &pb.Compare{Key: []byte(key), Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}
 }
 
 // ifCreated does writes only if key was created at this revision, or with 0, does not exist.
@@ -31,18 +43,6 @@ func ifCreated(key string, revision int64, writes ...*pb.RequestOp) *pb.RequestO
 		Compare: []*pb.Compare{{Key: []byte(key), Target: pb.Compare_CREATE, TargetUnion: &pb.Compare_CreateRevision{CreateRevision: revision}}},
 		Success: writes,
 	}}}
-}
-
-// flatten makes the condition of each ifCreated with one write a condition of the whole transaction, which
-// the server handles faster. The result does the same as request if it succeeds, and otherwise nothing.
-func flatten(request *pb.TxnRequest) *pb.TxnRequest {
-	flat := &pb.TxnRequest{Compare: slices.Clone(request.Compare), Success: slices.Clone(request.Success)}
-	for i, op := range flat.Success {
-		if nested := op.GetRequestTxn(); len(nested.GetSuccess()) == 1 {
-			flat.Compare, flat.Success[i] = append(flat.Compare, nested.Compare...), nested.Success[0]
-		}
-	}
-	return flat
 }
 
 // applied reports whether an ifCreated changed its key. That its condition held is not enough: etcd tests

@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/internal/rig/faultproxy"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
@@ -45,7 +45,7 @@ func secured(t *testing.T, options etcdtest.Options, writable ...string) (*etcdt
 }
 
 // wantLasting checks that an error names its cause, holds no password and asks for no retry.
-func wantLasting(t *testing.T, err error, words ...string) {
+func wantLasting(t testing.TB, err error, words ...string) {
 	t.Helper()
 	if err == nil || is(err, backend.ErrUnavailable, backend.ErrUnknown) || strings.Contains(err.Error(), password) {
 		t.Fatalf("got %v, want a lasting error with no password", err)
@@ -70,24 +70,24 @@ func TestPasswordsAndPermissions(t *testing.T) {
 		config.Endpoints = []string{proxy.Addr()}
 		spoil(&config)
 		c := open(t, config)
-		wantLasting(t, testenv.Receive(t, c.startCreate("mine", nil)).err, name)
-		wantLasting(t, c.reach(backend.Refused).Err, name)
+		wantLasting(t, c.startCreate("mine", nil).Wait().Err, name)
+		wantLasting(t, c.Reach(backend.Refused).Err, name)
 		if proxy.Accepted() != 1 {
 			t.Errorf("%s: %d connections, want no retry", name, proxy.Accepted())
 		}
 	}
 
 	c := open(t, config)
-	var mine, theirs <-chan listing
+	var mine, theirs *drive.Call
 	old := c.create("mine")
 	c.together(func() { theirs, mine = c.startCreate("theirs", nil), c.startCreate("mine", nil) })
-	wantLasting(t, testenv.Receive(t, theirs).err, "permission denied", config.Root+"/theirs/")
-	c.wantQueue("mine", old, lastKey(t, testenv.Receive(t, mine)))
+	wantLasting(t, theirs.Wait().Err, "permission denied", config.Root+"/theirs/")
+	c.WantQueue("mine", old, mine.Expect(nil).Key)
 
-	denied, gone := c.watch("/elsewhere/a/b"), c.watch(old)
-	wantLasting(t, testenv.Receive(t, denied), "permission denied", "/elsewhere/a/b")
-	check(t, c.delete(old))
-	check(t, testenv.Receive(t, gone))
+	denied, gone := c.StartWatch("/elsewhere/a/b"), c.StartWatch(old)
+	wantLasting(t, denied.Wait().Err, "permission denied", "/elsewhere/a/b")
+	c.MustDelete(old)
+	gone.Expect(nil)
 }
 
 func TestPasswordForAServerThatWantsNone(t *testing.T) {
@@ -112,18 +112,18 @@ func TestTokensExpire(t *testing.T) {
 			config.Endpoints, config.SessionTimeout = []string{server.Addr()}, brisk
 			beating := open(t, config)
 			key := idle.create("a")
-			first := idle.watch(key)
+			first := idle.StartWatch(key)
 			logins := func() int {
 				return metric(t, server, `grpc_server_started_total{grpc_method="Authenticate",grpc_service="etcdserverpb.Auth",grpc_type="unary"}`)
 			}
-			beating.reach(backend.Live)
+			beating.Reach(backend.Live)
 			before := logins()
 			beating.liveSince(time.Now().Add(life + time.Second))
 
-			second := idle.watch(key)
-			check(t, idle.delete(key))
-			check(t, testenv.Receive(t, first))
-			check(t, testenv.Receive(t, second))
+			second := idle.StartWatch(key)
+			idle.MustDelete(key)
+			first.Expect(nil)
+			second.Expect(nil)
 			if logins() == before || proxy.Accepted() != 1 {
 				t.Fatalf("%d more logins on %d connections, want some on one", logins()-before, proxy.Accepted())
 			}
@@ -135,10 +135,10 @@ func TestHeartbeatIsNotStuckBehindALogin(t *testing.T) {
 	parallel(t)
 	proxy := faultproxy.New(t, shared.Addr())
 	proxy.Silence()
-	l, err := newLink(&Config{Endpoints: []string{proxy.Addr()}, Username: "app", Password: password}, 0)
+	l, err := newStore(t, Config{Endpoints: []string{proxy.Addr()}, Username: "app", Password: password}).newLink(t.Context(), 0, calm)
 	check(t, err)
 	defer l.close()
-	go func() { _ = l.login(t.Context(), nil) }()
+	go func() { _ = l.logIn(t.Context()) }()
 	testenv.Until(t, "the login starts", func() bool { return proxy.Accepted() > 0 })
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -162,42 +162,6 @@ func TestTLS(t *testing.T) {
 	} {
 		config.TLS = server.ClientTLS()
 		spoil(config.TLS)
-		wantLasting(t, open(t, config).reach(backend.Refused).Err, cause, server.Addr())
-	}
-}
-
-func TestTicketLimitOfAUserWithoutTheRootRole(t *testing.T) {
-	parallel(t)
-	_, config := secured(t, etcdtest.Options{}, "")
-	const extra = 70
-	fill := func(c client) (keys []string) {
-		var creates []<-chan listing
-		for i := range maxRestricted + extra {
-			creates = append(creates, c.startCreate(c.Username+strconv.Itoa(i), nil))
-		}
-		for _, created := range creates {
-			if l := testenv.Receive(t, created); l.err == nil {
-				keys = append(keys, lastKey(t, l))
-			} else {
-				wantErr(t, l.err, backend.ErrLimit)
-				wantLasting(t, l.err, "root role", config.Root)
-			}
-		}
-		return keys
-	}
-
-	app := open(t, config)
-	keys := fill(app)
-	if len(keys) != maxRestricted {
-		t.Fatalf("app got %d tickets, want %d", len(keys), maxRestricted)
-	}
-	check(t, app.delete(keys[0]))
-	app.create("room")
-	wantErr(t, testenv.Receive(t, app.startCreate("none", nil)).err, backend.ErrLimit)
-	app.wantQueue("none")
-
-	config.Username = "root"
-	if keys := fill(open(t, config)); len(keys) != maxRestricted+extra {
-		t.Fatalf("root got only %d tickets", len(keys))
+		wantLasting(t, open(t, config).Reach(backend.Refused).Err, cause, server.Addr())
 	}
 }

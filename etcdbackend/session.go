@@ -13,8 +13,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/actorlock/actorlock/backend"
-	"github.com/actorlock/actorlock/internal/batch"
-	"github.com/actorlock/actorlock/internal/crew"
+	"github.com/actorlock/actorlock/backend/backendkit"
+	"github.com/actorlock/actorlock/internal/errs"
 )
 
 // briefTry is the longest that Close waits for a store that was already out of reach.
@@ -24,177 +24,132 @@ const briefTry = 250 * time.Millisecond
 type session struct {
 	*store
 	lease   int64
-	changed func()
+	life    *backendkit.Life
+	route   atomic.Pointer[route] // written only in life.Update
+	leased  bool                  // likewise: the lease may be on the store, with tickets
+	beatNow chan struct{}
+	onTrial chan *link // offers new links to serveWatches
 
-	ctx     context.Context // ends with the session
-	cancel  context.CancelFunc
-	workers crew.Group
-
-	status atomic.Pointer[backend.Status] // written under mu
-	ttl    atomic.Int64                   // see timeout
-
-	writes, reads *batch.Queue[*call]
-	callsPerTxn   atomic.Int64 // falls when the server finds a transaction too long
+	writes, reads *backendkit.Scheduler[*call]
+	atLimit       *backendkit.Scheduler[*call] // creates that wait to learn the session's quota
 	guard         guard
 	slots         slots
 	longPayloads  atomic.Bool // one of the session's tickets has had a key for its payload
-	watches       watches
 
-	atLimit    *batch.Queue[*call] // creates that wait to learn whether maxRestricted applies
-	restricted atomic.Bool         // it does
+	watches       *backendkit.Watches[int64, *target]
+	watchRequests *backendkit.Scheduler[*watch]
+	lastWatch     atomic.Int64
+	streamMu      sync.Mutex   // held to use stream, and to send on it
+	stream        *watchStream // nil while there is none
+}
 
-	mu          sync.Mutex
-	linked      sync.Cond // signals a change of link, unreachable or status
-	link        *link     // nil while there is none
-	unreachable error     // set while there is no link and every member has failed
-	leased      bool      // the lease may be on the store, with tickets
-
-	closeOnce sync.Once
-	closeErr  error
+// A route is the session's way to etcd for the time being. With neither a link nor an error, one is being looked for.
+type route struct {
+	link   *link
+	err    error           // every member has failed
+	ctx    context.Context // ends when the route is replaced, or the session ends
+	cancel context.CancelFunc
 }
 
 // Open implements [backend.Backend].
 func (st *store) Open(changed func()) backend.Session {
 	// With an id of our own, attempts on several members ask for the same lease.
-	s := &session{store: st, lease: 1 + rand.Int64N(math.MaxInt64), changed: changed}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.linked.L = &s.mu
-	s.status.Store(&backend.Status{})
-	s.ttl.Store(int64(st.SessionTimeout))
-	s.callsPerTxn.Store(int64(batchLimits.Writes))
-	s.writes = batch.New(batchLimits, s.workers.Spawn, s.commit)
-	s.reads = batch.New(batchLimits, s.workers.Spawn, s.commit)
-	s.atLimit = batch.New(batch.Limits{Writes: math.MaxInt, Bytes: math.MaxInt, InFlight: 1}, s.workers.Go, s.learnLimit)
-	s.guard.key = st.layout.guardKey(s.lease)
-	s.workers.StandBy(s.ctx.Done())
-	s.workers.Go(s.keepAlive)
+	s := &session{store: st, lease: 1 + rand.Int64N(math.MaxInt64), life: backendkit.NewLife(changed)}
+	s.beatNow, s.onTrial = make(chan struct{}, 1), make(chan *link)
+	s.guard.key, s.slots.lease = st.layout.guardKey(s.lease), leaseName(s.lease)
+	s.setRoute(nil, nil)
+	calls := backendkit.Sender[*call]{Send: s.commit, Fail: (*call).fail, Size: (*call).size}
+	s.writes, s.reads = backendkit.NewScheduler(s.life, writeLimits, calls), backendkit.NewScheduler(s.life, readLimits, calls)
+	s.atLimit = backendkit.NewScheduler(s.life, backendkit.Limits{Batches: 1}, backendkit.Sender[*call]{Send: s.learnQuota, Fail: (*call).fail})
+	s.watchRequests = backendkit.NewScheduler(s.life, watchLimits, backendkit.Sender[*watch]{
+		Send: s.sendWatches, Fail: func(*watch, error) {}, Size: func(w *watch) int { return len(w.Detail.key) },
+	})
+	s.watches = backendkit.NewWatches(s.life, func(w *watch) { s.watchRequests.Add(backendkit.Upkeep, w) })
+	s.life.Go(s.serveWatches)
+	s.life.Go(s.keepAlive)
 	return s
 }
 
 // Status implements [backend.Session].
-func (s *session) Status() backend.Status { return *s.status.Load() }
+func (s *session) Status() backend.Status { return s.life.Status() }
 
 // timeout is the lease's time to live: as configured at first, and then as granted.
-func (s *session) timeout() time.Duration { return time.Duration(s.ttl.Load()) }
+func (s *session) timeout() time.Duration { return max(s.Status().Timeout, s.SessionTimeout) }
 
-// update runs change under mu and announces the result, unless the session is over.
-func (s *session) update(change func(*backend.Status)) (ran bool) {
-	s.mu.Lock()
-	before := s.Status()
-	after := before
-	if !before.State.Over() {
-		change(&after)
-		s.status.Store(&after)
-		s.linked.Broadcast()
+func (s *session) setRoute(l *link, err error) {
+	r := &route{link: l, err: err}
+	r.ctx, r.cancel = context.WithCancel(s.life.Context())
+	if old := s.route.Swap(r); old != nil {
+		old.cancel()
 	}
-	s.mu.Unlock()
-	if after != before {
-		s.changed()
+}
+
+// awaitLink waits until there is a link, or every member has failed.
+func (s *session) awaitLink() (*link, error) {
+	for s.life.Err() == nil {
+		r := s.route.Load()
+		if r.link != nil || r.err != nil {
+			return r.link, r.err
+		}
+		<-r.ctx.Done()
 	}
-	return !before.State.Over()
+	return nil, s.life.Err()
 }
 
 // interrupt marks the store as out of reach. An earlier cause is kept.
 func interrupt(status *backend.Status, cause error) {
 	if status.State != backend.Interrupted {
-		status.State, status.Err = backend.Interrupted, because(backend.ErrUnavailable, cause)
+		status.State, status.Err = backend.Interrupted, errs.Both(backend.ErrUnavailable, cause)
 	}
 }
 
-// drop gives up a link that has failed.
+// drop gives up a link that has failed, if it is the session's. Once the session is over, Close may need it.
 func (s *session) drop(l *link, cause error) {
-	ran := s.update(func(status *backend.Status) {
-		if s.link == l {
-			s.link = nil
+	dropped := false
+	s.life.Update(func(status *backend.Status) {
+		if dropped = s.route.Load().link == l; dropped {
+			s.setRoute(nil, nil)
 			interrupt(status, cause)
 		}
 	})
-	if ran { // otherwise Close may need the link
+	if dropped {
 		l.close()
-	}
-}
-
-// end makes the session's state final, and fails its calls and watches.
-func (s *session) end(state backend.State, err error) {
-	if s.update(func(status *backend.Status) { *status = backend.Status{State: state, Err: err} }) {
-		s.cancel()
 	}
 }
 
 // expire ends a session whose lease the store no longer has.
 func (s *session) expire() {
-	s.update(func(*backend.Status) { s.leased = false })
-	s.end(backend.Ended, errors.Wrap(backend.ErrSessionEnded, "etcd no longer has the session's lease"))
+	s.life.Update(func(status *backend.Status) { s.leased, status.State, status.Err = false, backend.Ended, errRevoked })
 }
 
-// overErr is the error of every call once the session is over, and nil before.
-func (s *session) overErr() error {
-	if status := s.Status(); status.State.Over() {
-		return status.Err
-	}
-	return nil
-}
-
-func (s *session) currentLink() *link {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.link
-}
-
-// awaitLink waits until there is a link, or every member has failed.
-func (s *session) awaitLink() (*link, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for {
-		switch err := s.overErr(); {
-		case err != nil:
-			return nil, err
-		case s.link != nil:
-			return s.link, nil
-		case s.unreachable != nil:
-			return nil, s.unreachable
-		}
-		s.linked.Wait()
-	}
-}
-
-// Close implements [backend.Session].
+// Close implements [backend.Session]. Revoking the lease removes every ticket.
 func (s *session) Close(ctx context.Context) error {
-	s.closeOnce.Do(func() {
-		patience := s.timeout()
-		if s.Status().State != backend.Live {
-			patience = min(s.pace(), briefTry)
+	limit := s.timeout()
+	if s.Status().State != backend.Live {
+		limit = min(s.pace(), briefTry)
+	}
+	return s.life.Close(ctx, func(ctx context.Context) error {
+		if current := s.route.Load().link; current != nil {
+			defer current.close()
 		}
-		s.end(backend.Ended, because(backend.ErrSessionEnded, errClosed))
-		s.workers.Wait()
-		if s.leased {
-			ctx, cancel := context.WithTimeout(ctx, patience)
-			defer cancel()
-			s.closeErr = s.revoke(ctx)
+		if !s.leased {
+			return nil
 		}
-		if s.link != nil {
-			s.link.close()
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		l, err := s.onAnyMember(ctx, s.revoke, func(_ error, all []error) bool { return all != nil })
+		if err != nil {
+			return errors.WithMessage(errs.Both(backend.ErrUnavailable, err), "tickets stay until the session times out")
 		}
+		l.close()
+		return nil
 	})
-	return s.closeErr
 }
 
-// revoke removes the lease, and with it every ticket.
-func (s *session) revoke(ctx context.Context) error {
-	l, err := race{
-		config: &s.Config, current: s.link, pace: s.pace(), timeout: s.timeout(),
-		request: func(ctx context.Context, l *link) error {
-			_, err := unary(ctx, l, l.leases.LeaseRevoke, &pb.LeaseRevokeRequest{ID: s.lease})
-			if errors.Is(err, rpctypes.ErrGRPCLeaseNotFound) {
-				return nil
-			}
-			return err
-		},
-		failed: func(_ *link, _ error, all []error) bool { return len(all) > 0 },
-	}.run(ctx)
-	if err != nil {
-		return errors.Wrap(because(backend.ErrUnavailable, err), "tickets stay until the session times out")
+func (s *session) revoke(ctx context.Context, l *link) error {
+	_, err := unary(ctx, l, l.leases.LeaseRevoke, &pb.LeaseRevokeRequest{ID: s.lease})
+	if errors.Is(err, rpctypes.ErrGRPCLeaseNotFound) {
+		return nil
 	}
-	l.close()
-	return nil
+	return err
 }

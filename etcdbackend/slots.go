@@ -1,107 +1,123 @@
 package etcdbackend
 
 import (
-	"bytes"
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/actorlock/actorlock/backend/backendkit"
 	"github.com/actorlock/actorlock/internal/table"
 )
 
-// A slot in use has the create revision of its ticket, so that older news cannot free it, or one of these.
+// A slot has the create revision of its ticket, so that older news cannot free it, or one of these.
+// While a ticket is being withdrawn, its revision is negated.
 const (
+	slotFree     = 0
+	slotInDoubt  = -1
 	slotCreating = math.MaxInt64
-	slotInDoubt  = 0
 )
 
 // slots remembers which of its keys a session has in use, so that a create can take the lowest free one.
 // Safety does not rest on it: a create checks that its key is free, and a wrong guess costs one more try.
 type slots struct {
-	mu        sync.Mutex
-	taken     table.Map[string, map[string]int64] // by queue prefix and name
-	count     int
-	unlimited bool // otherwise count stops at maxRestricted
+	lease string // as it is written in keys
+
+	mu      sync.Mutex
+	byQueue table.Map[string, []int64] // by the queue's prefix; the last slot is never free
+	count   int
 }
 
-// take returns the key of the lowest free slot, or false at the limit.
-func (s *slots) take(queuePrefix, namePrefix string) (key string, ok bool) {
+func predates(slot, revision int64) bool { return slot != slotFree && max(slot, -slot) <= revision }
+
+// take returns the lowest free slot of a queue.
+func (s *slots) take(prefix string, quota backendkit.Quota) (slot int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.count >= maxRestricted && !s.unlimited {
-		return "", false
+	queue := s.byQueue.Get(prefix)
+	if err := quota.Admit(s.count, 1, len(queue) > 0); err != nil {
+		return 0, err
 	}
-	names := s.taken.Get(queuePrefix)
-	if names == nil {
-		names = map[string]int64{}
-		s.taken.Put(queuePrefix, names)
+	if slot = slices.Index(queue, slotFree); slot < 0 {
+		slot, queue = len(queue), append(queue, slotFree)
 	}
-	for slot := 0; ; slot++ {
-		name := namePrefix + strconv.Itoa(slot)
-		if _, taken := names[name]; !taken {
-			names[name] = slotCreating
-			s.count++
-			return queuePrefix + name, true
-		}
-	}
+	queue[slot] = slotCreating
+	s.byQueue.Put(prefix, queue)
+	s.count++
+	return slot, nil
 }
 
-func (s *slots) liftLimit() {
+// get returns slotFree for a key of another session.
+func (s *slots) get(key string) int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.unlimited = true
+	if prefix, slot, ok := s.find(key); ok {
+		return s.byQueue.Get(prefix)[slot]
+	}
+	return slotFree
 }
 
 // filled ends a create that did, or may have, put a ticket in its slot.
 func (s *slots) filled(key string, created int64) {
-	prefix, name := splitKey(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, taken := s.taken.Get(prefix)[name]; taken {
-		s.taken.Get(prefix)[name] = created
+	if prefix, slot, ok := s.find(key); ok {
+		s.byQueue.Get(prefix)[slot] = created
 	}
-}
-
-// has reports whether a ticket is known to be the session's own.
-func (s *slots) has(key string, created int64) bool {
-	prefix, name := splitKey(key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.taken.Get(prefix)[name] == created
 }
 
 // free notes that a key has no ticket from this revision or before.
 func (s *slots) free(key string, revision int64) {
-	prefix, name := splitKey(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if created, taken := s.taken.Get(prefix)[name]; taken && created <= revision {
-		s.remove(prefix, name)
+	if prefix, slot, ok := s.find(key); ok && predates(s.byQueue.Get(prefix)[slot], revision) {
+		s.remove(prefix, slot)
 	}
 }
 
 // keepOnly frees the slots that a listing does not show, such as those of tickets deleted from outside.
-// The listing must still be in the server's order.
-func (s *slots) keepOnly(queuePrefix string, listing result) {
+// It reports whether the session has any left in that queue.
+func (s *slots) keepOnly(prefix string, listed []*mvccpb.KeyValue, revision int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for name, created := range s.taken.Get(queuePrefix) {
-		_, listed := slices.BinarySearchFunc(listing.found, []byte(name), func(kv *mvccpb.KeyValue, name []byte) int {
-			return bytes.Compare(kv.Key[len(queuePrefix):], name)
-		})
-		if !listed && created <= listing.revision {
-			s.remove(queuePrefix, name)
+	unlisted := slices.Clone(s.byQueue.Get(prefix))
+	for _, kv := range listed {
+		if queue, slot, ok := s.find(string(kv.Key)); ok && queue == prefix {
+			unlisted[slot] = slotFree
 		}
 	}
+	for slot, created := range unlisted {
+		if predates(created, revision) {
+			s.remove(prefix, slot)
+		}
+	}
+	return s.byQueue.Get(prefix) != nil
 }
 
-// remove needs s.mu.
-func (s *slots) remove(queuePrefix, name string) {
-	if delete(s.taken.Get(queuePrefix), name); len(s.taken.Get(queuePrefix)) == 0 {
-		s.taken.Delete(queuePrefix)
+// find returns the slot of a key, if that is one of the session's and in use. It needs mu.
+func (s *slots) find(key string) (prefix string, slot int, ok bool) {
+	prefix, name := splitKey(key)
+	_, number, _ := strings.Cut(name, "."+s.lease+".")
+	if number == "" {
+		return "", 0, false
 	}
+	slot, err := strconv.Atoi(number)
+	queue := s.byQueue.Get(prefix)
+	return prefix, slot, err == nil && slot >= 0 && slot < len(queue) && queue[slot] != slotFree
+}
+
+// remove needs mu.
+func (s *slots) remove(prefix string, slot int) {
+	queue := s.byQueue.Get(prefix)
+	queue[slot] = slotFree
 	s.count--
+	for len(queue) > 0 && queue[len(queue)-1] == slotFree {
+		queue = queue[:len(queue)-1]
+	}
+	if s.byQueue.Put(prefix, queue); len(queue) == 0 {
+		s.byQueue.Delete(prefix)
+	}
 }

@@ -2,7 +2,6 @@ package etcdbackend
 
 import (
 	"runtime"
-	"strconv"
 	"testing"
 	"time"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/etcdbackend/etcdtest"
+	"github.com/actorlock/actorlock/internal/rig/drive"
 	"github.com/actorlock/actorlock/internal/rig/faultproxy"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 )
@@ -21,34 +21,32 @@ func TestWatchAcrossACompaction(t *testing.T) {
 	c := open(t, at(proxy.Addr()))
 	deleted, kept := c.create("deleted"), c.create("kept")
 	position := c.list("deleted").Position
-	deletedGone, keptGone := c.watch(deleted), c.watch(kept)
+	deletedGone, keptGone := c.StartWatch(deleted), c.StartWatch(kept)
 	testenv.Until(t, "the watches are set", func() bool { return metric(t, server, watchersMetric) == 2 })
 
 	proxy.Cut()
-	c.reach(backend.Interrupted)
+	c.Reach(backend.Interrupted)
 	did(t)(etcd.Delete(t.Context(), c.layout.queuePrefix("deleted"), clientv3.WithPrefix()))
 	later, err := etcd.Put(t.Context(), "other", "")
 	check(t, err)
 	did(t)(etcd.Compact(t.Context(), later.Header.Revision, clientv3.WithCompactPhysical()))
 	proxy.Heal()
-	c.reach(backend.Live)
+	c.Reach(backend.Live)
 
 	c.wantGone(deleted, deletedGone)
-	changed := make(chan error, 1)
-	c.WatchQueue("deleted", position, func(err error) { changed <- err })
-	check(t, testenv.Receive(t, changed))
-	if len(keptGone) > 0 && <-keptGone == nil {
+	c.StartWatchQueue("deleted", position).Expect(nil)
+	if keptGone.Succeeded() {
 		t.Fatal("a ticket that exists was reported as gone")
 	}
 }
 
 // wantGone waits for a watch. As any caller would, it sets it again if an outage caught it half set.
-func (c client) wantGone(key string, gone <-chan error) {
+func (c client) wantGone(key string, gone *drive.Call) {
 	c.t.Helper()
-	if err := testenv.Receive(c.t, gone); err != nil {
+	if err := gone.Wait().Err; err != nil {
 		wantErr(c.t, err, backend.ErrUnavailable)
-		c.reach(backend.Live)
-		check(c.t, testenv.Receive(c.t, c.watch(key)))
+		c.Reach(backend.Live)
+		c.StartWatch(key).Expect(nil)
 	}
 }
 
@@ -58,18 +56,11 @@ func TestManyWatches(t *testing.T) {
 	const tickets = 2000
 	server := etcdtest.New(t, etcdtest.Options{})
 	c := open(t, at(server.Addr()))
-	var creates []<-chan listing
-	for i := range tickets {
-		creates = append(creates, c.startCreate(strconv.Itoa(i), nil))
-	}
-	var keys []string
-	for _, created := range creates {
-		keys = append(keys, lastKey(t, testenv.Receive(t, created)))
-	}
+	keys := c.createMany(tickets, "", nil)
 	goroutines := runtime.NumGoroutine()
-	var watches []<-chan error
+	var watches []*drive.Call
 	for _, key := range keys {
-		watches = append(watches, c.watch(key))
+		watches = append(watches, c.StartWatch(key))
 		c.Watch(key, func(error) { t.Error("a cancelled watch reported") })()
 	}
 	testenv.Until(t, "the watches are set", func() bool {
@@ -82,10 +73,10 @@ func TestManyWatches(t *testing.T) {
 		t.Errorf("%d watches take %d goroutines", tickets, more)
 	}
 	for _, key := range keys {
-		c.startDelete(key)
+		c.StartDelete(key)
 	}
 	for _, gone := range watches {
-		check(t, testenv.Receive(t, gone))
+		gone.Expect(nil)
 	}
 	testenv.Until(t, "the server has no watch left", func() bool { return metric(t, server, watchersMetric) == 0 })
 }
@@ -96,35 +87,30 @@ func TestWatchThatRacesTheDelete(t *testing.T) {
 	holder, waiter := open(t, config), open(t, config)
 	for i := range 200 {
 		key := holder.create("a")
-		gone := waiter.watch(key)
+		gone := waiter.StartWatch(key)
 		time.Sleep(time.Duration(i) * 2 * time.Microsecond) // walks the delete across the steps of the watch
-		check(t, holder.delete(key))
-		check(t, testenv.Receive(t, gone))
+		holder.MustDelete(key)
+		gone.Expect(nil)
 	}
 }
 
-// The goroutine of a link that was replaced may run only after that of its successor.
-func TestLateStreamOfAnOldLinkTakesNoWatches(t *testing.T) {
+// The watches of a link that was replaced, and is not closed yet, must be served by its successor.
+func TestWatchesFollowTheLink(t *testing.T) {
 	parallel(t)
-	c := open(t, at(shared.Addr()))
+	proxy := faultproxy.New(t, shared.Addr())
+	config := at(proxy.Addr())
+	c := open(t, config)
 	key := c.create("a")
-	check(t, testenv.Receive(t, c.watch(key+"0"))) // the session's own stream is up
-	old, err := newLink(&c.Config, 0)
-	check(t, err)
-	stream := func() *watchStream {
-		c.watches.mu.Lock()
-		defer c.watches.mu.Unlock()
-		return c.watches.stream
-	}
-	own, ended := stream(), make(chan error, 1)
-	go func() { ended <- c.serveWatches(old) }()
-	testenv.Until(t, "the old link has had its turn", func() bool { return len(ended) > 0 || stream() != own })
-	old.close()
-	_ = testenv.Receive(t, ended)
-
-	gone := c.watch(key)
-	check(t, c.delete(key))
-	check(t, testenv.Receive(t, gone))
+	gone := c.StartWatch(key)
+	c.StartWatch(key + "0").Expect(nil) // the stream is up
+	config.Endpoints = []string{shared.Addr()}
+	other := open(t, config)
+	next := other.spareLink()
+	check(t, c.prove(t.Context(), next, false))
+	proxy.Silence()
+	c.adopt(next)
+	other.MustDelete(key)
+	c.wantGone(key, gone)
 }
 
 // A put takes a key off its lease, and no watch tells the holder.
@@ -135,8 +121,43 @@ func TestTicketOverwrittenFromOutsideKeepsItsPlace(t *testing.T) {
 	key, _ := splitTicket(held)
 	did(t)(admin(t, shared.Addr(), nil).Put(t.Context(), key, "edited"))
 	next := c.create("a")
-	c.wantQueue("a", held, next)
-	gone := c.watch(held)
-	check(t, c.delete(held))
-	check(t, testenv.Receive(t, gone))
+	c.WantQueue("a", held, next)
+	gone := c.StartWatch(held)
+	c.MustDelete(held)
+	gone.Expect(nil)
+}
+
+func TestQueueWatchIsServedAtOnce(t *testing.T) {
+	parallel(t)
+	server := etcdtest.New(t, etcdtest.Options{})
+	c := open(t, at(server.Addr()))
+	for range 20 {
+		held := c.MustCreate("a")
+		c.MustDelete(c.create("elsewhere")) // so that the position is in the past
+		c.StartMark(held.Key).Expect(nil)
+		wanted := c.StartWatchQueue("a", held.Position)
+		testenv.Until(t, "the watch is set", func() bool {
+			if metric(t, server, slowMetric) > 0 || !wanted.Pending() {
+				t.Fatal("the watch is among those that the server serves only every 100 ms, or has reported no change")
+			}
+			return metric(t, server, watchersMetric) == 1
+		})
+		c.StartMark(held.Key).Expect(nil)
+		c.WantQueue("a", held.Key)
+		if !wanted.Pending() {
+			t.Fatal("a mark counts as a change")
+		}
+		next := c.create("a")
+		wanted.Expect(nil)
+
+		// Changes that came before the watch.
+		position := c.list("a").Position
+		c.MustDelete(next)
+		c.StartWatchQueue("a", position).Expect(nil)
+		next = c.create("a")
+		c.StartWatchQueue("a", position).Expect(nil)
+		c.MustDelete(next)
+		c.MustDelete(held.Key)
+		testenv.Until(t, "the watches are gone", func() bool { return metric(t, server, watchersMetric) == 0 })
+	}
 }

@@ -1,0 +1,42 @@
+package etcdbackend
+
+import (
+	"context"
+
+	"github.com/pkg/errors"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+)
+
+// The most tickets in one session.
+const (
+	// etcd deletes the keys of a lease in one step, and all the cluster's writes wait for that.
+	maxTickets = 16000
+	// At each put by a user without the root role, etcd checks the permission of every key on the lease.
+	maxRestricted = 1000
+)
+
+// learnQuota finds out which limit applies to the backend's sessions, and lets the creates that met the lower try again.
+//
+// The configuration cannot tell, since a client certificate may name a user. But etcd lists its roles
+// for just those whom it spares the check: a user with the root role, or anyone if authentication is off.
+func (s *session) learnQuota(creates []*call) {
+	l, err := s.awaitLink()
+	if err == nil && s.quota.Load() == 0 {
+		ctx, cancel := context.WithTimeout(s.life.Context(), s.timeout())
+		defer cancel()
+		switch _, err = unary(ctx, l, pb.NewAuthClient(l.conn).RoleList, &pb.AuthRoleListRequest{}); {
+		case err == nil:
+			s.quota.Store(maxTickets)
+		case errors.Is(err, rpctypes.ErrGRPCPermissionDenied):
+			s.quota.Store(maxRestricted)
+		}
+	}
+	if s.quota.Load() == 0 {
+		s.failAll(creates, outcome(err, false))
+		return
+	}
+	for _, c := range creates {
+		c.done(result{}, nil)
+	}
+}
