@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/backend/backendkit"
@@ -59,9 +60,10 @@ type store struct {
 	layout         layout
 	positionOffset int64
 
-	login       login
-	quota       atomic.Int64 // of tickets in a session; 0 until one needs to know
-	callsPerTxn atomic.Int64 // falls when the server finds a transaction too long
+	login          login
+	quota          atomic.Int64 // of tickets in a session; 0 until one needs to know
+	restrictedPuts *semaphore.Weighted
+	callsPerTxn    atomic.Int64 // falls when the server finds a transaction too long
 }
 
 // New checks a configuration and returns its backend. It does no I/O.
@@ -81,6 +83,7 @@ func New(config Config) (backend.Backend, error) {
 		return nil, errors.Wrap(err, "etcd: Endpoints")
 	}
 	st := &store{Config: config, layout: layout{root: strings.TrimRight(config.Root, "/") + "/"}, positionOffset: settings.PositionOffset()}
+	st.restrictedPuts = semaphore.NewWeighted(restrictedInFlight)
 	st.callsPerTxn.Store(int64(readLimits.BatchCalls))
 	if config.Username == "" {
 		st.login.headers.Store(newHeaders())

@@ -238,20 +238,20 @@ func TestSessionQuota(t *testing.T) {
 	server, config := secured(t, etcdtest.Options{}, "")
 	b := newStore(t, config)
 	app := openOn(t, b)
-	keys := app.fill("app", 1070)
-	if len(keys) != 875 {
+	keys := app.fill("app", 600)
+	if len(keys) != 448 {
 		t.Fatalf("a user without the root role got %d locks in a session", len(keys))
 	}
 	app.MustDelete(keys[0])
 	app.create("room")
 	app.startCreate("none", nil).Expect(backend.ErrSessionFull)
 	app.WantQueue("none")
-	for range 125 {
+	for range 64 {
 		app.create("room")
 	}
 	app.startCreate("room", nil).Expect(backend.ErrSessionFull)
 
-	openOn(t, b).fill("more", 900)
+	openOn(t, b).fill("more", 500)
 	if asked := metric(t, server, started("Auth", "RoleList")); asked != 1 {
 		t.Fatalf("the backend asked for its limit %d times", asked)
 	}

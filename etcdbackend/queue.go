@@ -78,7 +78,11 @@ func (s *session) create(c *call, prefix string, ticket backend.NewTicket, done 
 			done(backend.Queue{}, err)
 		}
 	}
-	s.submit(c)
+	if known == maxRestricted {
+		c.submitTo(s.restricted)
+	} else {
+		c.submitTo(s.writes)
+	}
 }
 
 // undo removes a ticket whose create met a full database, and may have been applied all the same.

@@ -13,8 +13,21 @@ const (
 	// etcd deletes the keys of a lease in one step, and all the cluster's writes wait for that.
 	maxTickets = 16000
 	// At each put by a user without the root role, etcd checks the permission of every key on the lease.
-	maxRestricted = 1000
+	maxRestricted = 512
 )
+
+// restrictedInFlight bounds such puts across a backend's sessions. Heartbeats wait for the server to apply them.
+const restrictedInFlight = 256
+
+// commitRestricted commits creates, in turn with the backend's other sessions.
+func (s *session) commitRestricted(creates []*call) {
+	if err := s.restrictedPuts.Acquire(s.life.Context(), int64(len(creates))); err != nil {
+		s.failAll(creates, err)
+		return
+	}
+	defer s.restrictedPuts.Release(int64(len(creates)))
+	s.commit(creates)
+}
 
 // learnQuota finds out which limit applies to the backend's sessions, and lets the creates that met the lower try again.
 //

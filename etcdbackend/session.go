@@ -32,6 +32,7 @@ type session struct {
 
 	writes, reads *backendkit.Scheduler[*call]
 	atLimit       *backendkit.Scheduler[*call] // creates that wait to learn the session's quota
+	restricted    *backendkit.Scheduler[*call] // creates of a user without the root role, for which no delete must wait
 	guard         guard
 	slots         slots
 	longPayloads  atomic.Bool // one of the session's tickets has had a key for its payload
@@ -58,9 +59,8 @@ func (st *store) Open(changed func()) backend.Session {
 	s.beatNow, s.onTrial = make(chan struct{}, 1), make(chan *link)
 	s.guard.key, s.slots.lease = st.layout.guardKey(s.lease), leaseName(s.lease)
 	s.setRoute(nil, nil)
-	calls := backendkit.Sender[*call]{Send: s.commit, Fail: (*call).fail, Size: (*call).size}
-	s.writes, s.reads = backendkit.NewScheduler(s.life, writeLimits, calls), backendkit.NewScheduler(s.life, readLimits, calls)
-	s.atLimit = backendkit.NewScheduler(s.life, backendkit.Limits{Batches: 1}, backendkit.Sender[*call]{Send: s.learnQuota, Fail: (*call).fail})
+	s.writes, s.reads = s.newScheduler(writeLimits, s.commit), s.newScheduler(readLimits, s.commit)
+	s.restricted, s.atLimit = s.newScheduler(writeLimits, s.commitRestricted), s.newScheduler(backendkit.Limits{Batches: 1}, s.learnQuota)
 	s.watchRequests = backendkit.NewScheduler(s.life, watchLimits, backendkit.Sender[*watch]{
 		Send: s.sendWatches, Fail: func(*watch, error) {}, Size: func(w *watch) int { return len(w.Detail.key) },
 	})
@@ -68,6 +68,10 @@ func (st *store) Open(changed func()) backend.Session {
 	s.life.Go(s.serveWatches)
 	s.life.Go(s.keepAlive)
 	return s
+}
+
+func (s *session) newScheduler(limits backendkit.Limits, send func([]*call)) *backendkit.Scheduler[*call] {
+	return backendkit.NewScheduler(s.life, limits, backendkit.Sender[*call]{Send: send, Fail: (*call).fail, Size: (*call).size})
 }
 
 // Status implements [backend.Session].
