@@ -43,11 +43,16 @@ func (s *Scheduler) Post(e *Event) *Event {
 	e.posted = time.Now()
 	s.events = append(s.events, e)
 	s.mu.Unlock()
+	s.Wake()
+	return e
+}
+
+// Wake tells a driver that sleeps on Posted to look again.
+func (s *Scheduler) Wake() {
 	select {
 	case s.Posted <- struct{}{}:
 	default:
 	}
-	return e
 }
 
 // Remove forgets an event, and reports whether it was still waiting.
@@ -89,12 +94,12 @@ func (s *Scheduler) Pending() []*Event {
 }
 
 // Await blocks one of the process's goroutines until an event of this name is run. first runs in that event.
-func (p *Process) Await(name string, first func()) {
+func (p *Process) Await(name string, delay time.Duration, first func()) {
 	turn := make(chan struct{})
-	p.Post(name, func() {
+	p.world.Scheduler.Post(&Event{Name: p.Name + " " + name, Process: p, Delay: delay, Run: func() {
 		first()
 		close(turn)
-	})
+	}})
 	<-turn
 }
 
