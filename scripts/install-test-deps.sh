@@ -12,6 +12,8 @@ command -v "$(go env CC)" >/dev/null || need "gcc libc6-dev"
 javac -version >/dev/null 2>&1 || need default-jdk-headless
 [ -n "${ZOOKEEPER_HOME:-}" ] || [ -e /usr/share/java/zookeeper.jar ] || need zookeeper
 [ -e /usr/share/java/curator-recipes.jar ] || need libcurator-recipes-java
+ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || [ -n "${ACTORLOCK_POSTGRES:-}" ] || need postgresql
+[ -x /usr/sbin/pgbouncer ] || command -v pgbouncer >/dev/null || need pgbouncer
 # Debian's modules are for Debian's Python, which need not be the first on PATH.
 /usr/bin/python3 -c 'import kazoo' 2>/dev/null || need python3-kazoo
 
@@ -25,8 +27,8 @@ Run them in Debian 12 or later (for example, in the golang container image), or 
 
   go test ./...       all that needs no server
   make bin/etcd && ACTORLOCK_TEST_SERVERS=1 ACTORLOCK_ETCD="\$PWD/bin/etcd" ZOOKEEPER_HOME=DIR go test ./...
-                      with Java, and a release from https://zookeeper.apache.org/releases.html unpacked at DIR;
-                      only the tests against Curator and kazoo will fail
+                      with Java, and a release from https://zookeeper.apache.org/releases.html unpacked at DIR,
+                      and PostgreSQL's initdb on PATH; only the tests against Curator, kazoo and PgBouncer will fail
 END
 	exit 1
 fi

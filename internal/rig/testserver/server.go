@@ -1,4 +1,4 @@
-// Package testserver is what zktest and etcdtest share: a server's process, directory, ports and certificates.
+// Package testserver is what zktest, etcdtest and pgtest share: a server's process, directory, ports and certificates.
 package testserver
 
 import (
@@ -24,6 +24,8 @@ type Server struct {
 	Command []string
 	// Ready returns nil once the server serves clients.
 	Ready func() error
+	// Prepare, if it is set, adjusts the command before each start.
+	Prepare func(*exec.Cmd)
 
 	name  string
 	ports []Port
@@ -86,6 +88,9 @@ func (s *Server) launch() (*Child, error) {
 	defer log.Close()
 	cmd := exec.Command(s.Command[0], s.Command[1:]...)
 	cmd.Stdout, cmd.Stderr = log, log
+	if s.Prepare != nil {
+		s.Prepare(cmd)
+	}
 	s.child, err = StartChild(cmd)
 	return s.child, err
 }
@@ -96,6 +101,15 @@ func (s *Server) Kill() {
 	defer s.mu.Unlock()
 	if s.child != nil {
 		s.child.Kill()
+	}
+}
+
+// Stop sends the server a signal that ends it, and waits until it is gone.
+func (s *Server) Stop(signal os.Signal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.child != nil && s.child.cmd.Process.Signal(signal) == nil {
+		<-s.child.Exited()
 	}
 }
 
