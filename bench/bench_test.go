@@ -14,10 +14,13 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/internal/rig/testenv"
+	"github.com/actorlock/actorlock/internal/rig/testprogram"
 )
 
 func TestMain(m *testing.M) {
 	serveAsProxy()
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
+	_ = os.Setenv("GOFLAGS", strings.TrimPrefix(testprogram.GoFlags(), "GOFLAGS=")) // for building the command
 	os.Exit(m.Run())
 }
 
@@ -37,27 +40,34 @@ func TestSideBySide(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			o, _ := parseOptions(nil, io.Discard)
+			o, _ := parseOptions([]string{"-contender", "all"}, io.Discard)
 			contenders := slices.Concat(ours(svc.scheme), s.peers())
 			p := panel{service: svc, link: l, rows: rowsFor(contenders, o)}
-			if len(p.rows) != len(svc.targets) {
-				t.Errorf("%d workloads for %d targets", len(p.rows), len(svc.targets))
+			for _, w := range workloads {
+				ran := slices.ContainsFunc(p.rows, func(r row) bool { return r.workload.name == w.name })
+				if !ran && (!w.recipe || svc.scheme == "zk") {
+					t.Errorf("%s has no row", w.name)
+				}
 			}
 			for _, r := range p.rows {
 				everyContenderRuns(t, s, l, r)
 			}
+			const lingerRows = 2
 			var report strings.Builder
 			p.write(&report)
-			if got := strings.Count(report.String(), "x, target "); got != len(p.rows) {
-				t.Errorf("%d of %d workloads are judged:\n%s", got, len(p.rows), &report)
+			if got := strings.Count(report.String(), "with Linger"); got != lingerRows {
+				t.Errorf("%d of %d rows are marked:\n%s", got, lingerRows, &report)
 			}
-			if got := strings.Count(chart(barsOf([]panel{p})), "<circle"); got != len(p.rows) {
-				t.Errorf("%d of %d workloads are in the chart", got, len(p.rows))
+			if got := strings.Count(chart(barsOf([]panel{p})), "<circle"); got != len(p.rows)+lingerRows {
+				t.Errorf("%d of %d rows are in the chart", got, len(p.rows)+lingerRows)
 			}
 			for _, c := range contenders {
 				if c.recipes && c.runs(overlapping) {
 					overlapIsCaught(t, s, l, c)
 				}
+			}
+			if err := timeCalls(io.Discard, svc, s, 10); err != nil {
+				t.Error(err)
 			}
 		})
 	}
@@ -76,7 +86,7 @@ func everyContenderRuns(t *testing.T, s server, l link, r row) {
 		if err != nil {
 			t.Fatalf("%s on %s: %v", c.label, small.name, err)
 		}
-		if measured.requests <= 0 {
+		if measured.requests <= 0 && c.name != lingering {
 			t.Errorf("%s on %s: the server counted no request: %+v", c.label, small.name, measured)
 		}
 		r.cells[i].results = []result{measured}
@@ -106,14 +116,34 @@ func TestScaleRuns(t *testing.T) {
 	testenv.Servers(t) // for its time alone: it waits on the real clock
 	t.Parallel()
 	var parts sync.WaitGroup
-	for _, part := range []string{"hold", "waiters", "loss", "inspect"} {
+	for _, part := range []string{"hold", "waiters", "loss"} {
 		parts.Go(func() {
-			if err := run([]string{"-scale", "-backend", "mem", "-size", "100", "-part", part}, io.Discard, io.Discard); err != nil {
+			if err := run([]string{"-scale", "-backend", "mem", "-size", "1000", "-part", part}, io.Discard, io.Discard); err != nil {
 				t.Errorf("%s: %v", part, err)
 			}
 		})
 	}
 	parts.Wait()
+}
+
+func TestAffineWorkload(t *testing.T) {
+	w := workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.name == "affine" })]
+	requests := make([][4]int, w.locks)
+	for worker, script := range w.scripts(0) {
+		for _, s := range script {
+			requests[s.locks[0]][worker/w.workers]++
+		}
+	}
+	fromHome := 0
+	for name, bySession := range requests {
+		most := slices.Max(bySession[:])
+		if fromHome += most; most == 0 {
+			t.Fatalf("nobody asks for name %d", name)
+		}
+	}
+	if got := percent(float64(fromHome) / float64(w.sessions*w.workers*scriptLength)); got != "95%" {
+		t.Errorf("%s of requests come from their name's own session, want 95%%", got)
+	}
 }
 
 func TestSummaryCountsOnlyTheWindowAndDropsNoWait(t *testing.T) {

@@ -25,14 +25,19 @@ func barsOf(panels []panel) []bar {
 	var bars []bar
 	for _, svc := range services {
 		for _, w := range workloads {
-			for _, p := range panels {
-				i := slices.IndexFunc(p.rows, func(r row) bool { return r.workload.name == w.name })
-				if i < 0 || p.service.scheme != svc.scheme {
-					continue
-				}
-				us, ran := p.rows[i].find(blocking)
-				if peer, ok := p.rows[i].fasterPeer(); ran && ok {
-					bars = append(bars, bar{svc.title, w.name, p.link.name, us.rate().over(peer.rate())})
+			bars = slices.Concat(bars, barsFor(panels, svc, w, blocking, w.name), barsFor(panels, svc, w, lingering, w.name+", Linger"))
+		}
+	}
+	return bars
+}
+
+// barsFor returns one contender's bar for each link.
+func barsFor(panels []panel, svc service, w workload, contender, label string) (bars []bar) {
+	for _, p := range panels {
+		for _, r := range p.rows {
+			for _, c := range r.cells {
+				if ratio, ok := r.overPeer(c); ok && p.service.scheme == svc.scheme && r.workload.name == w.name && c.name == contender {
+					bars = append(bars, bar{svc.title, label, p.link.name, ratio})
 				}
 			}
 		}
@@ -79,7 +84,7 @@ func chart(bars []bar) string {
 	}
 	grid.line(x(1), top, x(1), y, "#222", 1)
 	grid.text(x(1), top-4, `text-anchor="middle" font-size="11"`, "as fast as the peer")
-	grid.text(12, 22, `font-weight="bold" font-size="15"`, "actorlock's cycles a second over the faster peer's (log scale)")
+	grid.text(12, 22, `font-weight="bold" font-size="15"`, "actorlock's throughput, as a multiple of the faster peer's (log scale)")
 	for i, key := range []struct {
 		color, label string
 		width        float64

@@ -29,13 +29,8 @@ type cell struct {
 	err     error
 }
 
-// compare runs the chosen workloads side by side on a new server.
-func compare(svc service, o options) ([]panel, error) {
-	s, err := svc.start()
-	if err != nil {
-		return nil, err
-	}
-	defer s.close()
+// compare runs the chosen workloads side by side on a server.
+func compare(svc service, s server, o options) ([]panel, error) {
 	version, err := s.version()
 	if err != nil {
 		return nil, err
@@ -68,7 +63,7 @@ func compare(svc service, o options) ([]panel, error) {
 			for _, r := range p.rows {
 				for i := range r.cells {
 					c := &r.cells[(i+round)%len(r.cells)]
-					outcome := c.add(s, turn{c.contender, r.workload, p.link, round, o.suited(svc, r.workload)})
+					outcome := c.add(s, turn{c.contender, r.workload, p.link, round, o.suited(svc, r.workload, c.contender)})
 					o.progress("%s %s round %d: %-10s %-8s %s", svc.scheme, p.link.name, round+1, r.workload.name, c.name, outcome)
 				}
 			}

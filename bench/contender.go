@@ -2,12 +2,15 @@ package main
 
 import "slices"
 
-// The names of the contenders that targets refer to.
+// The names of the contenders that other code refers to.
 const (
-	blocking = "blocking"
-	actors   = "actor"
-	bare     = "bare"
+	blocking  = "blocking"
+	lingering = "linger"
+	bare      = "bare"
 )
+
+// variants are the contenders that run only when they are asked for, to keep the usual run short.
+var variants = []string{"actor", "window0", "metered", bare}
 
 // A contender is a lock client, or one way to use ours.
 type contender struct {

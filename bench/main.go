@@ -1,12 +1,13 @@
 // Command bench measures actorlock beside other lock clients, on real servers that it starts itself.
 // It prints Markdown tables, and its progress on standard error.
 //
-//	make bench                              everything, side by side
+//	make bench                              beside the peers, and the cost of single calls
 //	make bench ARGS='-chart chart.svg'      the same, with a chart
+//	make bench ARGS='-contender all'        also actors, window 0, metrics and the bare floor
 //	make bench ARGS=-scale                  many locks and waiters
-//	make bench ARGS='-backend zk -link loopback -workload hot -contender blocking -jit 3s -cpuprofile cpu.out'
+//	make bench ARGS='-backend zk -part peers -link loopback -workload hot -contender blocking -jit 3s -cpuprofile cpu.out'
 //
-// It fails if a contender does, and not if a target is missed.
+// It fails if a contender or a call does.
 package main
 
 import (
@@ -60,24 +61,37 @@ func runSideBySide(out io.Writer, o options) error {
 	var all []panel
 	var failure error
 	for _, svc := range services {
-		if !o.backends.has(svc.scheme) {
-			continue
+		if o.backends.has(svc.scheme) {
+			panels, err := runService(out, svc, o)
+			all, failure = append(all, panels...), cmp.Or(failure, err)
 		}
-		panels, err := compare(svc, o)
-		if err != nil {
-			return err
-		}
-		for _, p := range panels {
-			p.write(out)
-			failure = cmp.Or(failure, p.failure())
-		}
-		all = append(all, panels...)
 	}
-	if len(all) == 0 {
-		return errors.New("none of these contenders runs these workloads on these backends")
+	if len(all) == 0 && !o.parts.has("calls") {
+		return cmp.Or(failure, errors.New("none of these contenders runs these workloads on these backends"))
 	}
 	if o.chart != "" {
 		failure = cmp.Or(failure, errors.WithStack(os.WriteFile(o.chart, []byte(chart(barsOf(all))), 0o644)))
 	}
 	return failure
+}
+
+// runService starts a server, and prints all that is measured on it.
+func runService(out io.Writer, svc service, o options) (panels []panel, failure error) {
+	s, err := svc.start()
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	if o.parts.has("peers") {
+		panels, failure = compare(svc, s, o)
+	}
+	for _, p := range panels {
+		p.write(out)
+		failure = cmp.Or(failure, p.failure())
+	}
+	if o.parts.has("calls") {
+		o.progress("%s: single calls", svc.scheme)
+		failure = cmp.Or(failure, o.measuring(), timeCalls(out, svc, s, o.size/100))
+	}
+	return panels, failure
 }

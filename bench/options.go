@@ -45,16 +45,18 @@ func parseOptions(args []string, log io.Writer) (options, error) {
 	o.backends.define(flags, "backend", "servers; mem is for -scale only", "mem", "zk", "etcd")
 	o.links.define(flags, "link", "links to the server", loopback, delayed)
 	o.workloads.define(flags, "workload", "workloads", workloadNames...)
-	o.contenders.define(flags, "contender", "contenders", blocking, actors, "window0", "metered", "zk.Lock", "curator", "mutex", bare)
+	usual := []string{blocking, lingering, "zk.Lock", "curator", "mutex"}
+	o.contenders.define(flags, "contender", "contenders, or all", append(usual, variants...)...)
+	o.contenders.chosen = usual
 	flags.IntVar(&o.rounds, "rounds", 3, "turns for each contender")
-	flags.DurationVar(&o.window, "duration", 700*time.Millisecond, "the measured window of a turn")
+	flags.DurationVar(&o.window, "duration", 500*time.Millisecond, "the measured window of a turn")
 	flags.DurationVar(&o.warmUp, "warmup", 200*time.Millisecond, "the least that a turn runs before its window")
 	flags.DurationVar(&o.jit, "jit", 12*time.Second, "how long each library warms up ZooKeeper's JVM, and Curator its own")
 	flags.StringVar(&o.chart, "chart", "", "write an SVG chart to this `file`")
 	flags.StringVar(&o.profile, "cpuprofile", "", "write this process's CPU profile, from the end of the warm-up, to this `file`")
 	flags.BoolVar(&o.scale, "scale", false, "measure many locks and waiters, and not the peers")
-	o.parts.define(flags, "part", "parts of -scale", "hold", "waiters", "loss", "inspect")
-	flags.IntVar(&o.size, "size", 100_000, "the most locks or waiters in -scale; servers get a tenth")
+	o.parts.define(flags, "part", "parts; the last three are those of -scale", "peers", "calls", "hold", "waiters", "loss")
+	flags.IntVar(&o.size, "size", 100_000, "the most locks or waiters in -scale; single calls get queues of a hundredth")
 	_ = flags.Parse(args) // It exits on an error.
 
 	switch {
@@ -62,8 +64,8 @@ func parseOptions(args []string, log io.Writer) (options, error) {
 		return o, errors.Errorf("%q is not a flag: part a list with commas, and see -h", flags.Arg(0))
 	case o.rounds < 1 || o.window <= 0:
 		return o, errors.New("-rounds and -duration must be positive")
-	case o.size < 100:
-		return o, errors.New("-size must be at least 100")
+	case o.size < 1000:
+		return o, errors.New("-size must be at least 1000")
 	}
 	return o, nil
 }
@@ -79,7 +81,9 @@ func (c *choice) define(flags *flag.FlagSet, name, usage string, all ...string) 
 func (c *choice) String() string { return strings.Join(c.chosen, ",") }
 
 func (c *choice) Set(list string) error {
-	c.chosen = nil
+	if c.chosen = nil; list == "all" {
+		list = strings.Join(c.all, ",")
+	}
 	for name := range strings.SplitSeq(list, ",") {
 		i := slices.IndexFunc(c.all, func(known string) bool { return strings.EqualFold(known, strings.TrimSpace(name)) })
 		if i < 0 {

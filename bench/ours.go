@@ -17,7 +17,7 @@ import (
 func ours(scheme string) []contender {
 	start := func(run func(context.Context, *lock.Manager, *worker) error, options ...lock.Option) func(plan) (load, error) {
 		return inProcess(func(p plan) (session, error) {
-			b, err := backend.Open(scheme + "://" + p.addr + p.root)
+			b, err := backend.Open(urlOf(scheme, p.addr, p.root))
 			if err != nil {
 				return session{}, err
 			}
@@ -31,11 +31,14 @@ func ours(scheme string) []contender {
 	meters := metric.NewMeterProvider(metric.WithReader(metric.NewManualReader()))
 	return []contender{
 		{name: blocking, label: "actorlock", recipes: true, start: start(runBlocking)},
-		{name: actors, label: "actorlock, actors", recipes: true, start: start(runActor)},
+		{name: lingering, label: "actorlock, **with Linger**", only: []string{"solo", "affine"}, start: start(runLingering)},
+		{name: "actor", label: "actorlock, actors", recipes: true, start: start(runActor)},
 		{name: "window0", label: "actorlock, window 0", only: []string{"hot", "hot-fleet"}, start: start(runBlocking, lock.WithFairnessWindow(0))},
 		{name: "metered", label: "actorlock, meter provider", only: []string{"hot"}, start: start(runBlocking, lock.WithMeterProvider(meters))},
 	}
 }
+
+func urlOf(scheme, addr, root string) string { return scheme + "://" + addr + root }
 
 func closeManager(m *lock.Manager) {
 	ctx, cancel := bounded()
@@ -56,6 +59,13 @@ func (w *worker) requestOptions() []lock.RequestOption {
 func runBlocking(ctx context.Context, m *lock.Manager, w *worker) error {
 	return w.loop(func(names []string) (func() error, error) {
 		lease, err := m.AcquireAll(ctx, names, w.requestOptions()...)
+		return func() error { return lease.Release(ctx) }, err
+	})
+}
+
+func runLingering(ctx context.Context, m *lock.Manager, w *worker) error {
+	return w.loop(func(names []string) (func() error, error) {
+		lease, err := m.AcquireAll(ctx, names, lock.Linger(patience))
 		return func() error { return lease.Release(ctx) }, err
 	})
 }

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -29,12 +31,7 @@ func (p panel) title() string {
 func (p panel) write(out io.Writer) {
 	fmt.Fprintf(out, "\n## %s\n\n%s %s with fsync on. The cheapest read takes %s ms on this link.\n",
 		p.title(), p.service.title, p.version, number(milliseconds(p.link.read)))
-	p.writeFigures(out)
-	p.writeTargets(out)
-}
-
-func (p panel) writeFigures(out io.Writer) {
-	t := newTable(out, "Workload", "Contender", "Cycles/s", "Over the faster peer", "p50 wait, ms", "p99 wait, ms",
+	t := newTable(out, "Workload", "Contender", "Cycles/s", "Multiple of the faster peer", "p50 wait, ms", "p99 wait, ms",
 		"Least share", "Requests a cycle", "Nodes left a cycle")
 	for _, r := range p.rows {
 		name := "**" + r.workload.name + "**: " + r.workload.about
@@ -49,54 +46,33 @@ func (p panel) writeFigures(out io.Writer) {
 	}
 }
 
+func (c cell) rate() spread { return spreadOf(c.results, func(r result) float64 { return r.rate }) }
+
+func (c cell) p99() spread { return spreadOf(c.results, func(r result) float64 { return r.p99 }) }
+
+// overPeer is a cell's rate as a multiple of the faster peer's, if both have results.
+func (r row) overPeer(c cell) (spread, bool) {
+	peers := slices.DeleteFunc(slices.Clone(r.cells), func(other cell) bool { return !other.peer || other.results == nil })
+	if len(peers) == 0 || c.results == nil {
+		return spread{}, false
+	}
+	faster := slices.MaxFunc(peers, func(a, b cell) int { return cmp.Compare(a.rate().median, b.rate().median) })
+	return c.rate().over(faster.rate()), true
+}
+
 func (r row) figures(c cell) []string {
 	median := func(figure func(result) float64) float64 { return spreadOf(c.results, figure).median }
 	ratio := ""
-	if peer, ok := r.fasterPeer(); ok {
-		ratio = times(c.rate().over(peer.rate()).median)
+	if over, ok := r.overPeer(c); ok {
+		ratio = times(over.median)
 	}
 	return []string{
 		c.rate().String(), ratio,
 		number(median(func(r result) float64 { return r.p50 })), c.p99().String(),
 		percent(median(func(r result) float64 { return r.share })),
 		number(median(func(r result) float64 { return r.requests })),
-		fmt.Sprintf("%.2f", max(0, c.left())),
+		fmt.Sprintf("%.2f", max(0, median(func(r result) float64 { return r.left }))),
 	}
-}
-
-func (p panel) writeTargets(out io.Writer) {
-	t := newTable(out, "Workload", "Over the faster peer", "p99 no worse than the peers'", "Actors, of blocking", "Of the bare floor")
-	for _, r := range p.rows {
-		us, ok := r.find(blocking)
-		if !ok {
-			continue
-		}
-		overPeer, ofBare := p.target(r)
-		var speed, wait, actor, floor string
-		if peer, ok := r.fasterPeer(); ok {
-			speed = judged(us.rate().over(peer.rate()), overPeer, times)
-		}
-		if us.left() > mostLeft {
-			speed += " (**but clean-up fell behind**)"
-		}
-		if peer, ok := r.promptestPeer(); ok {
-			wait = fmt.Sprintf("%s against %s ms: %s", number(us.p99().median), number(peer.p99().median), waitVerdict(us.p99(), peer.p99()))
-		}
-		if c, ok := r.find(actors); ok {
-			actor = judged(c.rate().over(us.rate()), actorTarget, percent)
-		}
-		if c, ok := r.find(bare); ok {
-			floor = judged(us.rate().over(c.rate()), ofBare, percent)
-		}
-		t.row(r.workload.name, speed, wait, actor, floor)
-	}
-}
-
-func judged(ratio spread, target float64, format func(float64) string) string {
-	if target == 0 {
-		return format(ratio.median)
-	}
-	return fmt.Sprintf("%s, target %s: %s", format(ratio.median), format(target), verdict(ratio, target))
 }
 
 func times(ratio float64) string { return number(ratio) + "x" }

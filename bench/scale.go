@@ -23,7 +23,6 @@ const callers = 256
 // A store is a backend for the scale runs.
 type store struct {
 	title   string
-	most    int // locks
 	backend backend.Backend
 	// interrupt breaks the connection and mends it. It returns once the client can know of the break.
 	interrupt func()
@@ -39,10 +38,10 @@ func runScale(out io.Writer, o options) error {
 	var stores []store
 	if o.backends.has("mem") {
 		client := newFake().Client("holder")
-		stores = append(stores, store{"memfake", o.size, client, func() { client.Partition(); client.Heal() }})
+		stores = append(stores, store{"memfake", client, func() { client.Partition(); client.Heal() }})
 	}
 	for _, svc := range services {
-		if !o.backends.has(svc.scheme) || !o.parts.has("hold") && !o.parts.has("inspect") {
+		if !o.backends.has(svc.scheme) || !o.parts.has("hold") {
 			continue
 		}
 		o.progress("starting %s", svc.title)
@@ -56,21 +55,18 @@ func runScale(out io.Writer, o options) error {
 			return err
 		}
 		defer proxy.Close()
-		b, err := backend.Open(svc.scheme + "://" + proxy.Addr())
+		b, err := backend.Open(urlOf(svc.scheme, proxy.Addr(), "/scale"))
 		if err != nil {
 			return err
 		}
-		stores = append(stores, store{svc.title, o.size / 10, b, proxy.Drop})
+		stores = append(stores, store{svc.title, b, proxy.Drop})
 	}
 	if err := o.measuring(); err != nil {
 		return err
 	}
 	r := &scaleRun{out: out}
 	if o.parts.has("hold") {
-		r.hold(stores)
-	}
-	if o.parts.has("inspect") {
-		r.inspect(stores, o.size/100)
+		r.hold(stores, o.size)
 	}
 	if o.parts.has("waiters") && o.backends.has("mem") {
 		r.waiters(o.size)
@@ -88,7 +84,7 @@ func (r *scaleRun) section(title, about string, headings ...string) table {
 
 // measure gives f a new manager, and returns the cells of a row.
 func (r *scaleRun) measure(b backend.Backend, f func(context.Context, *lock.Manager) ([]string, error), options ...lock.Option) []string {
-	ctx, cancel := bounded()
+	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
 	defer cancel()
 	runtime.GC()
 	var cells []string

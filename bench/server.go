@@ -8,19 +8,20 @@ import (
 	"github.com/pkg/errors"
 )
 
-// A service is a kind of server, with the targets that we hold ourselves to on it.
+// A service is a kind of server.
 type service struct {
 	scheme, title string
 	start         func() (server, error)
 	jit           bool // the server needs warming up
 	// sweepInterval is how often our backend deletes the directories that have been idle for as long, if it has any.
 	sweepInterval time.Duration
-	targets       map[string]target
+	// mostSessions is how many managers the server can take at once, if that is under a thousand.
+	mostSessions int
 }
 
 var services = []service{
-	{scheme: "zk", title: "ZooKeeper", start: startZooKeeper, jit: true, sweepInterval: 500 * time.Millisecond, targets: zooKeeperTargets},
-	{scheme: "etcd", title: "etcd", start: startEtcd, targets: etcdTargets},
+	{scheme: "zk", title: "ZooKeeper", start: startZooKeeper, jit: true, sweepInterval: 500 * time.Millisecond},
+	{scheme: "etcd", title: "etcd", start: startEtcd},
 }
 
 // A server is a running service with fsync on.

@@ -22,10 +22,16 @@ type turn struct {
 
 type timing struct{ work, warmUp, window time.Duration }
 
-// suited stretches a turn, for every contender, so that our deleting of idle directories is under way
-// when the window opens, and the window holds its full share of that.
-func (t timing) suited(svc service, w workload) timing {
-	if interval := svc.sweepInterval; interval > 0 && (w.fresh || w.locks > w.sessions*w.workers) {
+// suited stretches a turn where the usual one would miss the steady state.
+func (t timing) suited(svc service, w workload, c contender) timing {
+	if w.locks == manyNames && c.name == lingering {
+		t.warmUp *= 10 // It must have taken every name once.
+	}
+	if w.locks == together {
+		t.window *= 4 // A peer's cycle can take a fifth of a second.
+	}
+	// Our deleting of idle directories must be under way when the window opens, and the window hold its full share.
+	if interval := svc.sweepInterval; interval > 0 && (w.fresh || w.locks == manyNames) {
 		t.warmUp = max(t.warmUp, 2*interval+interval/2)
 		t.window = (t.window + interval - 1).Truncate(interval)
 	}

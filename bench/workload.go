@@ -13,7 +13,8 @@ const (
 	capacity = 1 << 20
 	// scriptLength is how many steps a worker takes before it repeats itself.
 	scriptLength = 512
-	skewedNames  = 10_000
+	manyNames    = 10_000
+	together     = 30
 )
 
 // A workload says what every contender's workers do. Go and Java workers follow the same scripts.
@@ -42,10 +43,12 @@ var workloads = []workload{
 	{name: "hot-fleet", about: "8 sessions x 16 goroutines, one lock", sessions: 8, workers: 16, locks: 1, script: oneLock},
 	wide,
 	{name: "fresh", about: "64 goroutines, a new name every cycle", sessions: 1, workers: 64, locks: 64, fresh: true, script: ownLock},
-	{name: "skewed", about: "4 sessions x 64 goroutines, 10,000 names, Zipf 1.1", sessions: 4, workers: 64, locks: skewedNames, script: zipf},
+	{name: "skewed", about: "4 sessions x 64 goroutines, 10,000 names, Zipf 1.1", sessions: 4, workers: 64, locks: manyNames, script: zipf},
+	{name: "affine", about: "4 sessions x 64 goroutines, 10,000 names, 95% of each name's requests from one session", sessions: 4, workers: 64, locks: manyNames, script: mostlyOwnNames},
 	{name: "read-write", about: "4 sessions x 16 goroutines, one lock, 10% writes", sessions: 4, workers: 16, locks: 1, readWrite: true, recipe: true, script: mostlyReads},
 	{name: "semaphore", about: "4 sessions x 16 goroutines, 4 permits", sessions: 4, workers: 16, locks: 1, permits: 4, recipe: true, script: onePermitOfFour},
 	{name: "several", about: "4 sessions x 16 goroutines, any 3 of 16 locks", sessions: 4, workers: 16, locks: 16, recipe: true, script: threeOfSixteen},
+	{name: "together", about: "1 goroutine, 30 free locks at once", sessions: 1, workers: 1, locks: together, recipe: true, script: allTogether},
 }
 
 var wide = workload{name: "wide", about: "256 goroutines, a lock each", sessions: 1, workers: 256, locks: 256, script: ownLock}
@@ -78,11 +81,32 @@ func ownLock(worker int, _ *rand.Rand) []step { return []step{exclusive(worker)}
 func onePermitOfFour(int, *rand.Rand) []step { return []step{{locks: []int{0}, weight: capacity / 4}} }
 
 func zipf(_ int, random *rand.Rand) []step {
-	ranks := rand.NewZipf(random, 1.1, 1, skewedNames-1)
+	ranks := rand.NewZipf(random, 1.1, 1, manyNames-1)
 	script := draw(func() step { return exclusive(int(ranks.Uint64())) })
 	// In the steady state most workers queue for the hottest name. Starting there gets to it in one lap.
 	script[0] = exclusive(0)
 	return script
+}
+
+// mostlyOwnNames goes round the names whose number, modulo 256, is the worker's. One step in 20 is for another session's.
+func mostlyOwnNames(worker int, random *rand.Rand) []step {
+	const all, inSession = 256, 64
+	own := worker
+	return draw(func() step {
+		for foreign := random.IntN(20) == 0; foreign; {
+			if name := random.IntN(manyNames); name%all/inSession != worker/inSession {
+				return exclusive(name)
+			}
+		}
+		if own += all; own >= manyNames {
+			own = worker
+		}
+		return exclusive(own)
+	})
+}
+
+func allTogether(_ int, random *rand.Rand) []step {
+	return []step{exclusive(slices.Sorted(slices.Values(random.Perm(together)))...)}
 }
 
 func mostlyReads(_ int, random *rand.Rand) []step {
