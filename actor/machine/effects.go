@@ -75,7 +75,7 @@ type Wanted struct{ Request RequestID }
 // Revoke says that a lease's ticket is marked. The driver must end the lease, and then send Release.
 type Revoke struct{ Request RequestID }
 
-// Finish is the last word on a request. Err is nil only after a Release, and matches ErrLost if the lease was lost.
+// Finish is the last word on a request. Err is nil only after a Release, and matches errs.ErrLost if the lease was lost.
 type Finish struct {
 	Request RequestID
 	Err     error

@@ -27,7 +27,7 @@ func TestALostLeaseIsNotOvertakenOnAnOlderListing(t *testing.T) {
 func TestAHolderWhoseTicketIsDeletedIsTold(t *testing.T) {
 	t.Run("by its watch", func(t *testing.T) {
 		s := beginHolding(t)
-		s.acquire(2).nothing()
+		s.acquire(2).then("watch a1 now")
 		s.woken("a1").then("finish 1 lost", "create a2")
 	})
 	t.Run("by a listing, before its successor is granted", func(t *testing.T) {
@@ -45,7 +45,7 @@ func TestAHolderWhoseTicketIsDeletedIsTold(t *testing.T) {
 
 func TestASessionsEndLosesLeasesAndKeepsWaitersInOrder(t *testing.T) {
 	s := beginHolding(t)
-	s.acquire(2).nothing()
+	s.acquire(2).then("watch a1 now")
 	s.acquire(3, data("3")).then("create a2 3")
 	s.created("a2", "@3 a1 x a2").then("watch x")
 	s.acquire(4, data("4")).then("create a3 4")
@@ -65,7 +65,7 @@ func TestASessionsEndConfirmsARelease(t *testing.T) {
 
 func TestAnOldSessionsTicketIsAnothers(t *testing.T) {
 	s := beginHolding(t)
-	s.acquire(2).nothing()
+	s.acquire(2).then("watch a1 now")
 	s.sessionEnds().then("unwatch a1", "finish 1 lost ended", "create a2")
 	s.created("a2", "@2 a1 a2").then("watch a1")
 }
@@ -166,7 +166,7 @@ func TestAPermanentErrorIsNotRetried(t *testing.T) {
 	})
 	t.Run("a holder's watch", func(t *testing.T) {
 		s := beginHolding(t)
-		s.acquire(2).nothing()
+		s.acquire(2).then("watch a1 now")
 		s.fails("watch a1", errDenied).then("finish 1 lost denied", "finish 2 denied", "delete a1")
 	})
 	t.Run("delete", func(t *testing.T) {
@@ -192,12 +192,12 @@ func TestNothingIsGrantedAtTheDeadline(t *testing.T) {
 		s := begin(t)
 		s.acquire(1).then("create a1")
 		s.wait(time.Hour)
-		s.created("a1", "@1 a1").then("end session deadline", "watch own a1")
+		s.created("a1", "@1 a1").then("end session deadline", "watch own a1", "watch a1 now")
 		s.sessionEnds().then("unwatch a1", "create a2")
 	})
 	t.Run("on a hand-off", func(t *testing.T) {
 		s := beginHolding(t)
-		s.acquire(2).nothing()
+		s.acquire(2).then("watch a1 now")
 		s.wait(time.Hour)
 		s.release(1).then("finish 1", "end session deadline")
 		s.sessionEnds().then("unwatch a1", "create a2")
@@ -211,36 +211,36 @@ func TestATimeoutTellsAnOutageFromContention(t *testing.T) {
 	t.Run("during a listing", func(t *testing.T) {
 		s := beginWaiting(t)
 		s.woken("x").then("list")
-		s.withdraw(1).then("finish 1 busy", "delete a1")
+		s.withdraw(1).then("finish 1 busy", "delete a1", "cancel list")
 	})
 	t.Run("behind a local holder", func(t *testing.T) {
 		s := beginHolding(t)
 		s.acquire(2, shared).then("create a2 shared")
-		s.withdraw(2).then("finish 2 busy")
+		s.withdraw(2).then("finish 2 busy", "cancel create a2")
 	})
 	t.Run("with no answer", func(t *testing.T) {
 		s := beginWaiting(t)
 		s.acquire(2, shared).then("create a2 shared")
-		s.withdraw(2).then("finish 2 unavailable")
+		s.withdraw(2).then("finish 2 unavailable", "cancel create a2")
 	})
 	t.Run("after a failed call", func(t *testing.T) {
 		s := beginWaiting(t)
 		s.woken("x").then("list")
 		s.fails("list", backend.ErrUnavailable).then("list")
-		s.withdraw(1).then("finish 1 unavailable", "delete a1")
+		s.withdraw(1).then("finish 1 unavailable", "delete a1", "cancel list")
 	})
 	t.Run("after the session's end", func(t *testing.T) {
 		s := beginWaiting(t)
 		s.sessionEnds().then("unwatch x", "create a2")
-		s.withdraw(1).then("finish 1 unavailable")
+		s.withdraw(1).then("finish 1 unavailable", "cancel create a2")
 	})
 }
 
 func TestAnInterruptionFailsOnlyTries(t *testing.T) {
 	s := beginWaiting(t)
-	s.acquire(3, try).then("list verified")
+	s.acquire(3, try).then("list current")
 	s.acquire(2, try, shared).then("create a2 shared")
-	s.interrupted().then("finish 2 unavailable", "finish 3 unavailable")
+	s.interrupted().then("finish 2 unavailable", "cancel create a2", "finish 3 unavailable")
 	s.acquire(4, try, shared).nothing()
 	s.fails("create a2", backend.ErrUnknown).then("finish 4 unavailable unknown")
 	s.acquire(5, try).nothing()

@@ -31,7 +31,7 @@ func beginFull(t *testing.T) *story {
 func TestATicketServesItsTurnsAndNoMore(t *testing.T) {
 	s := beginFull(t)
 	s.created("a1", fmt.Sprintf("@%d a1", int64(lastPosition))).
-		then(fmt.Sprintf("grant 0 token %d.0 on a1", int64(lastPosition)), "watch own a1")
+		then(fmt.Sprintf("grant 0 token %d.0 on a1", int64(lastPosition)), "watch own a1", "watch a1 now")
 	for id := 1; id < turns; id++ {
 		s.release(id-1).then(fmt.Sprint("finish ", id-1), fmt.Sprintf("grant %d token %d.%d on a1", id, int64(lastPosition), id))
 	}
@@ -48,7 +48,8 @@ func TestAWithdrawalFreesItsTurn(t *testing.T) {
 
 func TestReadersUseUpTurnsToo(t *testing.T) {
 	s := beginHolding(t, shared)
-	for id := 2; id <= turns; id++ {
+	s.acquire(2, shared).then("watch a1 now", "grant 2 token 1.1 on a1")
+	for id := 3; id <= turns; id++ {
 		s.acquire(id, shared).then(fmt.Sprintf("grant %d token 1.%d on a1", id, id-1))
 		s.release(id).then(fmt.Sprint("finish ", id))
 	}
@@ -67,7 +68,7 @@ func TestPositionsMayStartAgainOnANewSession(t *testing.T) {
 	s := begin(t)
 	s.acquire(1).then("create a1")
 	s.acquire(2).nothing()
-	s.created("a1", "@900 a1").then("grant 1 token 900.0 on a1", "watch own a1")
+	s.created("a1", "@900 a1").then("grant 1 token 900.0 on a1", "watch own a1", "watch a1 now")
 	s.sessionEnds().then("unwatch a1", "finish 1 lost ended", "create a2")
 	s.created("a2", "@1 a2").then("grant 2 token 1.0 on a2", "watch own a2")
 	s.release(2).then("unwatch a2", "delete a2")
@@ -106,7 +107,7 @@ func TestOnlySoManyTicketsWaitInTheQueue(t *testing.T) {
 	}
 	s.wait(window)
 	s.acquire(200).nothing()
-	s.acquire(201, try).then("list verified")
+	s.acquire(201, try).then("list current")
 	s.listed("@129 " + queue).then("finish 201 busy")
 	s.withdraw(2).then("finish 2 busy", "delete a2", "create a129")
 }
@@ -201,7 +202,7 @@ func TestRequestsGatherOnABusyLock(t *testing.T) {
 		s.created("a4", "@5 a2 a3 a4").nothing()
 		s.withdraw(3)
 		s.release(2)
-		s.listed("@7 a4").then("grant 4 token 7.0 on a4", "watch own a4")
+		s.listed("@7 a4").then("grant 4 token 7.0 on a4", "watch own a4", "watch a4 now")
 		s.release(4).then("finish 4", "grant 5 token 7.1 on a4")
 	})
 	t.Run("until one cannot join", func(t *testing.T) {

@@ -30,7 +30,7 @@ func TestAWakeUpIsNotAGrant(t *testing.T) {
 func TestRequestsWithinTheWindowShareATicket(t *testing.T) {
 	s := beginHolding(t)
 	s.wait(window - 1)
-	s.acquire(2).nothing()
+	s.acquire(2).then("watch a1 now")
 	s.wait(1)
 	s.acquire(3).then("create a2")
 	s.created("a2", "@3 a1 x a2").then("watch x")
@@ -125,7 +125,7 @@ func TestAReaderGoesBetweenTwoWriters(t *testing.T) {
 
 func TestReadersOnOneTicketHoldTogether(t *testing.T) {
 	s := beginHolding(t, shared)
-	s.acquire(2, shared, try).then("grant 2 token 1.1 on a1")
+	s.acquire(2, shared, try).then("watch a1 now", "grant 2 token 1.1 on a1")
 	s.release(1).then("finish 1")
 	s.release(2).then("unwatch a1", "delete a1")
 }
@@ -153,8 +153,9 @@ func TestTriesOnASemaphoreHaveNoMoreWinnersThanPermits(t *testing.T) {
 func TestARequestThatDisagreesWithTheHolderAboutPermitsFails(t *testing.T) {
 	s := begin(t)
 	s.acquire(1, permits(2)).then("create a1 permits=2")
-	s.created("a1", "@2 3:x a1 unverified").then("watch x", "list verified")
-	s.listed("@2 3:x a1").then("finish 1 permits", "unwatch x", "delete a1")
+	s.created("a1", "@2 3:x a1 unverified").then("verify x", "watch x")
+	s.verified("x").then("unwatch x", "delete a1")
+	s.deleted("a1").then("finish 1 permits")
 }
 
 func TestARequestThatDisagreesOnlyWithAWaiterWaitsForItToFail(t *testing.T) {
@@ -177,7 +178,7 @@ func TestATryAgainstALocalHolderNeedsNoCall(t *testing.T) {
 	s := begin(t)
 	s.acquire(1).then("create a1")
 	s.acquire(2, try).nothing()
-	s.created("a1", "@1 a1").then("grant 1 token 1.0 on a1", "watch own a1", "finish 2 busy")
+	s.created("a1", "@1 a1").then("grant 1 token 1.0 on a1", "watch own a1", "watch a1 now", "finish 2 busy")
 	s.acquire(3, try, shared).then("finish 3 busy")
 }
 
@@ -185,36 +186,14 @@ func TestATryIsNotRefusedOnOldNews(t *testing.T) {
 	s := beginWaiting(t)
 	s.woken("x").then("list")
 	s.acquire(2, try).nothing()
-	s.listed("@3 y a1").then("watch y", "list verified")
+	s.listed("@3 y a1").then("watch y", "list current")
 	s.listed("@3 y a1").then("finish 2 busy")
-}
-
-func TestAStrayRefusesNobody(t *testing.T) {
-	t.Run("a waiter", func(t *testing.T) {
-		s := begin(t)
-		s.acquire(1).then("create a1")
-		s.created("a1", "@2 stray a1 unverified").then("watch stray")
-		s.woken("stray").then("list")
-		s.listed("@2 a1 unverified").then("grant 1 token 2.0 on a1", "watch own a1")
-	})
-	t.Run("a try", func(t *testing.T) {
-		s := begin(t)
-		s.acquire(1, try).then("create a1")
-		s.created("a1", "@2 stray a1 unverified").then("list verified")
-		s.listed("@2 a1").then("grant 1 token 2.0 on a1", "watch own a1")
-	})
-	t.Run("a semaphore", func(t *testing.T) {
-		s := begin(t)
-		s.acquire(1, permits(2)).then("create a1 permits=2")
-		s.created("a1", "@2 stray a1 unverified").then("watch stray", "list verified")
-		s.listed("@2 a1").then("unwatch stray", "grant 1 token 2.0 on a1", "watch own a1")
-	})
 }
 
 func TestAWithdrawalDuringTheCreateLeavesNoOrphan(t *testing.T) {
 	s := begin(t)
 	s.acquire(1).then("create a1")
-	s.withdraw(1).then("finish 1 unavailable")
+	s.withdraw(1).then("finish 1 unavailable", "cancel create a1")
 	s.idle(false)
 	s.created("a1", "@1 a1").then("delete a1")
 	s.fails("delete a1", backend.ErrGone).nothing()
@@ -223,7 +202,7 @@ func TestAWithdrawalDuringTheCreateLeavesNoOrphan(t *testing.T) {
 
 func TestOnlyAWaiterIsWithdrawnAndOnlyAHolderReleased(t *testing.T) {
 	s := beginHolding(t)
-	s.acquire(2).nothing()
+	s.acquire(2).then("watch a1 now")
 	s.withdraw(1).nothing()
 	s.release(2).nothing()
 	s.release(1).then("finish 1", "grant 2 token 1.1 on a1")

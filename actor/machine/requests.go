@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/errs"
 )
 
 type request struct {
@@ -41,7 +42,8 @@ func (e Acquire) applyTo(m *Machine) {
 		m.full = false // the backend's next refusal settles the try
 	}
 	if t.phase == held {
-		m.handOn(t)
+		m.watchNow(t)
+		m.serve(t)
 	}
 	if e.Report && first {
 		m.reporting = r
@@ -86,7 +88,7 @@ func (e Release) applyTo(m *Machine) {
 	}
 	m.leave(r, nil)
 	if t.phase == held {
-		m.handOn(t)
+		m.serve(t)
 	}
 }
 
@@ -94,7 +96,7 @@ func (e Interrupted) applyTo(m *Machine) {
 	m.lastAnswer = 0
 	m.yield()
 	for _, r := range m.pendingTries() {
-		m.dismiss(r, Unavailable(e.Err))
+		m.dismiss(r, errs.Both(backend.ErrUnavailable, e.Err))
 	}
 	for _, t := range m.deleting {
 		if t.leaver != nil && t.leaver.refusal != nil {
@@ -112,19 +114,11 @@ func (m *Machine) holder(id RequestID) *request {
 	return nil
 }
 
-// handOn serves a ticket that an earlier listing granted. Only its watch can tell that it is still there.
-func (m *Machine) handOn(t *ticket) {
-	if t.canServe() {
-		m.watchNow(t)
-		m.serve(t)
-	}
-}
-
 // serve grants a held ticket to its next request, or to all of them if they are readers.
 func (m *Machine) serve(t *ticket) {
 	for t.canServe() {
 		if !m.clock.Now.Before(m.clock.Deadline) {
-			m.emit(EndSession{ErrDeadline})
+			m.emit(EndSession{errs.ErrDeadline})
 			return
 		}
 		r := t.askers[0]
@@ -166,7 +160,7 @@ func (m *Machine) answerLeaver(t *ticket, loss error) {
 func (m *Machine) loseHolders(t *ticket, cause error) {
 	for _, r := range t.holders {
 		t.sealed = true
-		m.finish(r, Lost(cause))
+		m.finish(r, errs.Both(errs.ErrLost, cause))
 	}
 	t.holders = nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/actorlock/actorlock/actor/machine"
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/errs"
 )
 
 const window = 10 * time.Millisecond
@@ -26,7 +27,8 @@ type story struct {
 	clock   machine.Clock
 	tickets map[string]backend.Ticket
 	// calls has the latest call of each kind, such as "list" or "delete a1".
-	calls map[string]machine.Call
+	calls   map[string]machine.Call
+	lastErr error // of a Finish
 }
 
 func begin(t *testing.T) *story {
@@ -59,6 +61,8 @@ func beginWaiting(t *testing.T) *story {
 type option func(*machine.Acquire)
 
 func try(e *machine.Acquire)    { e.Try = true }
+func report(e *machine.Acquire) { e.Report = true }
+func linger(e *machine.Acquire) { e.Linger = time.Second }
 func shared(e *machine.Acquire) { e.Mode.Shared = true }
 func permits(n int) option      { return func(e *machine.Acquire) { e.Mode.Permits = n } }
 func data(text string) option   { return func(e *machine.Acquire) { e.Data = text } }
@@ -77,6 +81,18 @@ func (s *story) release(id int) outcome {
 	return s.step(machine.Release{Request: machine.RequestID(id)})
 }
 
+func (s *story) releaseSealed(id int) outcome {
+	return s.step(machine.Release{Request: machine.RequestID(id), Sealed: true})
+}
+
+func (s *story) raise(id int, position, turn int64) outcome {
+	return s.step(machine.Raise{Request: machine.RequestID(id), Token: position*backend.TokensPerPosition + turn})
+}
+
+func (s *story) askWanted(id int) outcome {
+	return s.step(machine.AskWanted{Request: machine.RequestID(id)})
+}
+
 func (s *story) withdraw(id int) outcome {
 	return s.step(machine.Withdraw{Request: machine.RequestID(id)})
 }
@@ -89,13 +105,17 @@ func (s *story) listed(queue string) outcome {
 	return s.step(machine.Listed{Call: s.call("list"), Queue: s.queue(queue)})
 }
 
-func (s *story) deleted(key string) outcome { return s.fails("delete "+key, nil) }
-func (s *story) woken(key string) outcome   { return s.fails("watch "+key, nil) }
+func (s *story) deleted(key string) outcome  { return s.fails("delete "+key, nil) }
+func (s *story) woken(key string) outcome    { return s.fails("watch "+key, nil) }
+func (s *story) marked(key string) outcome   { return s.fails("watch "+key, backend.ErrMarked) }
+func (s *story) verified(key string) outcome { return s.fails("verify "+key, nil) }
 
 func (s *story) fails(call string, err error) outcome {
 	switch verb, _, _ := strings.Cut(call, " "); verb {
 	case "delete":
 		return s.step(machine.Deleted{Call: s.call(call), Err: err})
+	case "verify":
+		return s.step(machine.Verified{Call: s.call(call), Err: err})
 	case "watch":
 		return s.step(machine.Woken{Call: s.call(call), Err: err})
 	}
@@ -169,15 +189,34 @@ func (s *story) describe(effect machine.Effect) string {
 	case machine.Watch:
 		s.calls["watch "+e.Key] = e.Call
 		return "watch " + when(e.Own, "own ") + e.Key
+	case machine.WatchNow:
+		return s.name(e.Call) + " now"
+	case machine.WatchQueue:
+		s.calls["watch queue"] = e.Call
+		return fmt.Sprint("watch queue @", e.Position)
+	case machine.Verify:
+		s.calls["verify "+e.Key] = e.Call
+		return "verify " + e.Key
 	case machine.Cancel:
-		for name, call := range s.calls {
-			if call == e.Call {
-				return "un" + name
-			}
+		name := s.name(e.Call)
+		if strings.HasPrefix(name, "watch") {
+			return "un" + name
 		}
+		return "cancel " + name
+	case machine.Blocked:
+		return fmt.Sprint("blocked ", e.Request)
+	case machine.Raised:
+		return fmt.Sprint("raised ", e.Request)
+	case machine.Wanted:
+		return fmt.Sprint("wanted ", e.Request)
+	case machine.Revoke:
+		return fmt.Sprint("revoke ", e.Request)
+	case machine.ChangeSession:
+		return "change session"
 	case machine.Grant:
 		return fmt.Sprintf("grant %d token %d.%d on %s", e.Request, e.Token/backend.TokensPerPosition, e.Token%backend.TokensPerPosition, e.Key)
 	case machine.Finish:
+		s.lastErr = e.Err
 		return fmt.Sprint("finish ", e.Request, causes(e.Err))
 	case machine.EndSession:
 		return "end session" + causes(e.Err)
@@ -185,11 +224,20 @@ func (s *story) describe(effect machine.Effect) string {
 	return fmt.Sprintf("%#v", effect)
 }
 
+func (s *story) name(call machine.Call) string {
+	for name, latest := range s.calls {
+		if latest == call {
+			return name
+		}
+	}
+	return "an old call"
+}
+
 // causes names all that an error matches.
 func causes(err error) string {
 	is := func(target error, name string) string { return when(errors.Is(err, target), " "+name) }
-	return is(machine.ErrLost, "lost") + is(machine.ErrBusy, "busy") + is(backend.ErrUnavailable, "unavailable") +
-		is(backend.ErrUnknown, "unknown") + is(backend.ErrSessionEnded, "ended") + is(machine.ErrDeadline, "deadline") +
+	return is(errs.ErrLost, "lost") + is(machine.ErrBusy, "busy") + is(backend.ErrUnavailable, "unavailable") +
+		is(backend.ErrUnknown, "unknown") + is(backend.ErrSessionEnded, "ended") + is(errs.ErrDeadline, "deadline") +
 		is(machine.ErrPermits, "permits") + is(backend.ErrLimit, "limit") + is(errDenied, "denied")
 }
 
@@ -204,6 +252,21 @@ func (s *story) idle(want bool) {
 	s.t.Helper()
 	if got := s.machine.Idle(); got != want {
 		s.t.Fatalf("Idle() = %v", got)
+	}
+}
+
+func (s *story) reminder(want time.Duration) {
+	s.t.Helper()
+	if got := s.machine.Reminder(); got != want {
+		s.t.Fatalf("Reminder() = %v", got)
+	}
+}
+
+// said checks the text of the last Finish's error.
+func (s *story) said(want string) {
+	s.t.Helper()
+	if got := fmt.Sprint(s.lastErr); got != want {
+		s.t.Fatalf("\n got %q\nwant %q", got, want)
 	}
 }
 

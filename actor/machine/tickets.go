@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/errs"
 )
 
 // A ticket is one place in the backend's queue, made or yet to be made, and the requests that share it.
@@ -192,7 +193,7 @@ func (e Deleted) applyTo(m *Machine) {
 	case e.Err == nil || errors.Is(e.Err, backend.ErrGone):
 		var loss error
 		if e.Err != nil && !t.inDoubt {
-			loss = Lost(errBroken)
+			loss = errs.Both(errs.ErrLost, errBroken)
 		}
 		m.detach(t)
 		m.answerLeaver(t, loss)

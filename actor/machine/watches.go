@@ -65,8 +65,12 @@ func (m *Machine) watchOnly(keys []string) {
 func (m *Machine) watchOwn(t *ticket) {
 	t.call, t.watched = m.tick(), false
 	m.emit(Watch{Call: t.call, Key: t.key, Own: true})
+	if len(t.askers) > 0 || t == m.lingering {
+		m.watchNow(t)
+	}
 }
 
+// watchNow is for a ticket that will serve again. Only its watch can tell that it is still there.
 func (m *Machine) watchNow(t *ticket) {
 	if !t.watched {
 		t.watched = true

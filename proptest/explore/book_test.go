@@ -7,6 +7,7 @@ import (
 
 	"github.com/actorlock/actorlock/actor/machine"
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/errs"
 )
 
 // A book is what a driver can know of its machine from events and effects alone.
@@ -169,7 +170,7 @@ func (d *driver) grant(s *step, n *node, e machine.Grant) error {
 }
 
 func (d *driver) finish(s *step, n *node, in input, e machine.Finish) error {
-	r, lost := n.requests[e.Request], errors.Is(e.Err, machine.ErrLost)
+	r, lost := n.requests[e.Request], errors.Is(e.Err, errs.ErrLost)
 	var fitting bool
 	switch r.stage {
 	case asking:
