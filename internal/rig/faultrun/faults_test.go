@@ -72,6 +72,9 @@ func breakLock(r *run, victim *client) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), testenv.Patience)
 	defer cancel()
 	r.holdLock(victim)
+	for _, link := range victim.links {
+		link.Delay(100 * time.Millisecond) // so that it is the last to hear
+	}
 	eviction := history.Eviction{Lock: r.recorder.keptLock(), From: now()}
 	defer func() {
 		eviction.To = now()
