@@ -112,5 +112,9 @@ func heldBy(ctx context.Context, m *lock.Manager, name string) string {
 	if holder == nil {
 		return ""
 	}
-	return fmt.Sprintf(", held by %s (%s, age %s, data %s)", owner(*holder), holder.Mode, age(*holder), shortCell(string(holder.Data)))
+	text := fmt.Sprintf(", held by %s, %v, age %s", owner(*holder), holder.Mode, age(*holder))
+	if len(holder.Data) > 0 {
+		text += ": " + shortCell(string(holder.Data))
+	}
+	return text
 }

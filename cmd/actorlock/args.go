@@ -85,6 +85,8 @@ func checkRunName(name string) error {
 		return errors.Errorf("the name %q has a control character", name)
 	case strings.TrimFunc(name, invisible) != name:
 		return errors.Errorf("the name %q starts or ends with white space or an invisible character", name)
+	case strings.IndexAny(name, "–—") == 0:
+		return errors.Errorf("the name %q starts with a typographic dash: type a flag with - or --", name)
 	case strings.HasPrefix(name, "/"):
 		return errors.Errorf("the name %q starts with a slash: a lock has a name, such as backup, and is not a file", name)
 	case strings.HasSuffix(name, "/"):

@@ -89,6 +89,8 @@ func TestParseRefuses(t *testing.T) {
 		"run job --min-hold 2 --max-hold 1 ls": "longer than",
 		"run job --json -- make":               "unknown flag: --json",
 		"run -shared job make":                 "unknown shorthand",
+		"run –n job make":                      "typographic dash",
+		"-n job make":                          "after run, ls or break",
 		"run -F job make":                      "must stay",
 		"run -u job":                           "ends with its command",
 		"ls a b":                               "takes one name",

@@ -69,7 +69,7 @@ func TestBreakAsksAndEvictsOnlyWhomItShowed(t *testing.T) {
 func TestLsSaysWhereItFoundNothing(t *testing.T) {
 	s := newSite(t, "zk", steady)
 	addr := s.network.Addr()
-	output := s.expect("actorlock ls none --url 'zk://user:hunter2@"+addr+"?session_timeout=1m'", 0, `"none"`, "zk://"+addr+" under the root ")
+	output := s.expect("actorlock ls none --url 'zk://user:hunter2@"+addr+"?session_timeout=1m'", 0, `"none"`, "zk://"+addr+" under the root /")
 	if strings.Contains(output, "hunter2") {
 		t.Errorf("it echoed the password: %s", output)
 	}
@@ -124,6 +124,7 @@ func TestRefusalsKeepThePasswordOut(t *testing.T) {
 		{"run --url ' MEM:///x?session_timeout=1s' job true", exitUsage, "exclude nobody"},
 		{"break -y --url Mem job", exitUsage, "exclude nobody"},
 		{"ls --url ''", exitUsage, "ACTORLOCK_URL"},
+		{"ls --url http://user:hunter2@" + s.network.Addr(), exitUsage, "must start with"},
 		{"run /job true", exitUsage, "starts with a slash"},
 		{"ls --url " + url + "?bad=1", exitUsage, `"bad"`},
 		{"ls -w 0.2 --url " + url, exitUnavailable, "unavailable"},

@@ -7,6 +7,7 @@ import (
 	"context"
 	"io/fs"
 	"os/exec"
+	"strings"
 	"syscall"
 	"time"
 
@@ -114,7 +115,9 @@ func cannotRun(command string, cause error) error {
 	status := exitCannotRun
 	switch {
 	case errors.Is(cause, exec.ErrNotFound), errors.Is(cause, fs.ErrNotExist):
-		status = exitNotFound
+		if status = exitNotFound; strings.ContainsAny(command, " =") {
+			cause = errors.New("there is no such program; for a line that a shell must read, use -c")
+		}
 	case errors.Is(cause, syscall.ENOEXEC):
 		cause = errors.New("it is not a program for this machine, or is a script with no #! line")
 	}

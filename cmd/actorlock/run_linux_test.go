@@ -113,6 +113,7 @@ func TestRunFindsABadCommandBeforeWaiting(t *testing.T) {
 	s := newSite(t, "zk", steady)
 	s.hold(s.manager(), "job")
 	s.expect("actorlock run job -- no-such-command", exitNotFound, `"no-such-command"`)
+	s.expect("actorlock run job 'make all'", exitNotFound, "use -c")
 	s.expect("actorlock run job -- ./missing", exitNotFound)
 	s.expect("actorlock run job -- /etc/passwd", exitCannotRun, "permission denied")
 	s.expect("actorlock run job -- /", exitCannotRun, "directory")

@@ -29,11 +29,13 @@ type store struct {
 // withStore runs use with the store at url.
 func withStore(url string, use func(store) error) error {
 	scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(url)), ":")
-	switch scheme {
-	case "":
+	switch {
+	case scheme == "":
 		return usageError("no backend: give --url or set ACTORLOCK_URL, as in zk://host:2181/locks")
-	case "mem":
+	case scheme == "mem":
 		return usageError("mem:// lives in one process, so it would exclude nobody: use zk://, etcd:// or postgres://")
+	case !backendURL.MatchString(url):
+		return usageError("the backend's URL must start with zk://, etcd:// or postgres://, as in etcd://host:2379/locks")
 	}
 	b, err := backend.Open(url)
 	if err != nil {

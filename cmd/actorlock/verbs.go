@@ -46,7 +46,11 @@ A TIME is 30s, 5m, 1h30m or a number of seconds.`,
 	completion, _, _ := root.Find([]string{"completion"})
 	completion.Args, completion.RunE = cobra.ArbitraryArgs, expectOneOf("bash, zsh, fish or powershell")
 
-	if verb, err := root.ExecuteC(); err != nil {
+	verb, err := root.ExecuteC()
+	if verb == root && errors.As(err, new(*pflag.NotExistError)) {
+		err = errors.Errorf("%v: most flags go after run, ls or break", err)
+	}
+	if err != nil {
 		return nil, usageError("%v (see %s --help)", err, verb.CommandPath())
 	}
 	return line, nil
