@@ -19,7 +19,7 @@ import (
 const (
 	// flowWindow is how many bytes of replies may be on their way, and so ahead of the reply to a heartbeat.
 	flowWindow = 512 << 10
-	bufferSize = 16 << 10
+	bufferSize = 8 << 10 // a manager may have hundreds of links
 )
 
 // A link is a connection to one member. A session uses one at a time, because the balancer of etcd's client

@@ -24,7 +24,7 @@ const password = "open-sesame"
 
 // secured starts a server with the users root and app. app may read under root, and write under each prefix in it.
 func secured(t *testing.T, options etcdtest.Options, writable ...string) (*etcdtest.Server, Config) {
-	options.Flags = append(options.Flags, "--bcrypt-cost=4")
+	options.Flags = append([]string{"--bcrypt-cost=4"}, options.Flags...)
 	server := etcdtest.New(t, options)
 	config, etcd, ctx := at(server.Addr()), admin(t, server.Addr(), server.ClientTLS()), t.Context()
 	config.Username, config.Password, config.TLS = "app", password, server.ClientTLS()
