@@ -1,6 +1,6 @@
 // Package etcdtest runs a real etcd server for tests, on free loopback ports in a temporary directory.
 //
-// It runs the program that ACTORLOCK_ETCD names, or else the etcd on PATH, which must be 3.5 or later.
+// It runs the program that ACTORLOCK_ETCD names, or else the etcd on PATH, which must be 3.5.12 or later.
 // Use [New] in one test. To share a server among tests, call [Start] in TestMain and close it after m.Run.
 // On Linux a server also dies with the process that started it.
 package etcdtest
