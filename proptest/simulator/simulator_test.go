@@ -23,6 +23,9 @@ var rareBranches = []string{
 	"a waiter queues again", "a request for several locks queues again", "a waiter whose ticket was broken goes to the back",
 	"a removal wakes several readers or permits", "a follower knows the leader",
 	"failed: timed out in an outage", "failed: timed out behind another", "failed: unavailable", "failed: closed",
+	"a session is full", "a lease spans sessions", "a manager is closed while it opens a session", "Ready is refused",
+	"a function outlasts Close", "a manager is closed under a running message", "Break refuses a ticket that waits",
+	"a lingering ticket serves a later request", "a guarded actor's message is handled", "a guarded actor's message is a dead letter",
 }
 
 const soakSteps = 1_000_000

@@ -1,14 +1,13 @@
 package world
 
 import (
-	"context"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/pkg/errors"
 
-	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/lock"
 )
 
@@ -62,6 +61,10 @@ func (k *worker) Receive(c actor.Context) {
 	case *lock.Failed:
 		if r := k.lookUp(message.Request); r != nil {
 			w.refused(r, message.Err)
+		}
+	case *lock.Wanted:
+		if r := k.lookUp(message.Request); r != nil {
+			w.toldWanted(r)
 		}
 	case *lock.Lost:
 		if r := k.lookUp(message.Request); r != nil {
@@ -120,7 +123,9 @@ func (w *world) request(t terms, _ chooser) {
 	})
 }
 
-func (w *world) requestFunc(t terms, _ chooser) {
+func (w *world) requestFunc(t terms, choose chooser) {
+	slow := choose.oneIn(2, "slow")
+	t.wants = false
 	w.inActor(t, "RequestFunc", func(c actor.Context, r *request) *lock.Request {
 		return r.manager.RequestAllFunc(c, t.names, func(lease *lock.Lease, err error) {
 			w.mu.Lock()
@@ -130,6 +135,7 @@ func (w *world) requestFunc(t terms, _ chooser) {
 				return
 			}
 			w.granted(r, lease)
+			w.workInMessage(t.process, slow, r.hold)
 			r.over = true
 		}, t.options()...)
 	})
@@ -162,96 +168,23 @@ func (w *world) disturbWorker(choose chooser) {
 	})
 }
 
+// occupyWorker gives a worker a message that takes until an action ends it, under whatever leases it has by then.
+func (w *world) occupyWorker(choose chooser) {
+	withOne(choose, w.contenders, func(p *process) bool { return running(p) && p.worker != nil }, func(p *process) {
+		w.Tell("%s's worker is sent a slow job", p.Name)
+		k := p.worker
+		k.send(func(actor.Context) {
+			mine := slices.Collect(maps.Values(k.requests))
+			w.workInMessage(p, true, filter(w.holds, func(h *hold) bool { return slices.Contains(mine, h.request) })...)
+		})
+	})
+}
+
 func stopWorker(p *process) {
 	if p.worker != nil {
 		p.root.Stop(p.worker.pid)
 		p.worker = nil
 	}
-}
-
-func (w *world) startSingleton(choose chooser) {
-	// A keeper that disagrees about permits tries again for ever, and the world would never come to rest.
-	suitable := func(name string) bool {
-		return !slices.ContainsFunc(w.usage[name], func(m backend.Mode) bool { return m.Permits > 0 })
-	}
-	withOne(choose, w.locks, suitable, func(name string) {
-		withOne(choose, w.contenders, running, func(p *process) {
-			w.Tell("%s starts a singleton", p.Name)
-			t := terms{process: p, names: []string{name}}
-			if choose.oneIn(3, "blocking") {
-				w.block(w.newRequest(t, "RunSingleton"), func(ctx context.Context, m *manager, work work) error {
-					return m.RunSingleton(ctx, name, work)
-				})
-			} else {
-				w.startKeeper(w.newRequest(t, "Singleton"))
-			}
-		})
-	})
-}
-
-func (w *world) startKeeper(r *request) {
-	p := r.process
-	instance := w.props(p, "instance of "+r.String(), actor.PropsFromFunc(func(c actor.Context) {
-		w.locked(func() { w.receiveAsInstance(r, c) })
-	}))
-	props, err := r.manager.Singleton(r.names[0], instance)
-	if err != nil {
-		panic(err)
-	}
-	noteEnd := actor.WithReceiverMiddleware(func(next actor.ReceiverFunc) actor.ReceiverFunc {
-		return func(c actor.ReceiverContext, envelope *actor.MessageEnvelope) {
-			next(c, envelope)
-			if _, stopped := envelope.Message.(*actor.Stopped); stopped {
-				w.locked(func() { w.keeperStopped(r) })
-			}
-		}
-	})
-	r.keeper = p.root.Spawn(w.props(p, "keeper "+r.String(), props.Configure(noteEnd)))
-	r.cancel = func() {
-		r.cancelled = true
-		p.root.Stop(r.keeper)
-	}
-	r.release = r.cancel
-}
-
-func (w *world) receiveAsInstance(r *request, c actor.Context) {
-	lease := lock.LeaseOf(c)
-	switch message := c.Message().(type) {
-	case *actor.Started:
-		switch {
-		case lease == nil:
-			w.fail(ownership, "%v's instance starts without a lease", r)
-		case r.hold == nil:
-			w.granted(r, lease)
-		case r.hold.lease != lease:
-			w.fail(ownership, "%v runs two instances at once", r)
-		}
-	case job:
-		// On a real clock the lease could end between the gate and this line.
-		if err := lease.Err(); err != nil && w.Fake != nil {
-			w.fail(ownership, "%v's instance works without its lease: %v", r, err)
-		}
-		message(c)
-	case *actor.Stopped:
-		if r.hold != nil {
-			w.Note("%v's instance has stopped", r)
-			w.checkNotReleased(r.hold)
-		}
-		r.hold = nil
-	}
-}
-
-func (w *world) keeperStopped(r *request) {
-	r.over = true
-	if !r.cancelled && !r.manager.closed {
-		w.fail(progress, "%v's keeper stopped by itself", r)
-	}
-}
-
-func (w *world) disturbSingleton(choose chooser) {
-	withOne(choose, w.requests, func(r *request) bool { return r.keeper != nil && r.holding() && running(r.process) }, func(r *request) {
-		r.process.root.Send(r.keeper, w.disturb(choose, r.String()+"'s instance"))
-	})
 }
 
 func (w *world) checkNotReleased(h *hold) {

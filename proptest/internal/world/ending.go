@@ -41,7 +41,10 @@ func (w *world) rest() {
 // await reports whether something comes about with no further action. holds runs with the world's mutex held.
 func (w *world) await(holds func() bool) bool {
 	check := func() (ok bool) {
-		w.locked(func() { ok = holds() })
+		w.locked(func() {
+			w.noticeStoppedActors()
+			ok = holds()
+		})
 		return ok
 	}
 	if w.Fake == nil {
@@ -93,15 +96,16 @@ func (w *world) checkAtRest() {
 	holders := filter(w.requests, (*request).holding)
 	for _, r := range holders {
 		switch lost := r.hold.lease.Err() != nil; {
-		case !lost && !w.onStore(r.hold.lease.Ticket()):
+		case !lost && slices.ContainsFunc(r.names, func(name string) bool { return !w.onStore(w.recorder.state(r.hold.tickets[name]).key) }):
 			w.fail(lossSignal, "%v is still valid, though its ticket was deleted over a second ago", r.hold)
-		case lost && (r.style == "Request" || r.keeper != nil):
+		case lost && (r.style == "Request" || r.pid != nil):
 			w.fail(lossSignal, "%v has ended, but its actor goes on", r.hold)
 		}
 	}
-	if slices.ContainsFunc(holders, func(r *request) bool { return r.manager.closed }) {
-		return // Close keeps all of a manager's locks until its running functions return
+	if w.inspecting {
+		w.fail(progress, "the operator's call never returns")
 	}
+	w.checkWanted()
 	for _, name := range w.locks {
 		on := func(r *request) bool { return !r.over && slices.Contains(r.names, name) }
 		// A request for several locks may have this one with no valid lease to show for it.
@@ -110,7 +114,7 @@ func (w *world) checkAtRest() {
 		}) {
 			continue
 		}
-		valid := filter(w.holds, func(h *hold) bool { return h.covers(name) && h.lease.Err() == nil })
+		valid := filter(w.holds, func(h *hold) bool { return h.covers(name) && (h.lease.Err() == nil || h.working && h.manager.closed) })
 		waiters := filter(w.requests, func(r *request) bool { return on(r) && r.waiting() })
 		if len(waiters) > 0 && !slices.ContainsFunc(waiters, func(r *request) bool { return blocked(r.mode, valid) }) {
 			w.fail(progress, "%v sleep, though %s has room beside %v", waiters, name, valid)
@@ -120,6 +124,9 @@ func (w *world) checkAtRest() {
 
 // checkIdle demands that managers which are still open keep nothing, and find every lock free.
 func (w *world) checkIdle() {
+	if w.extras && w.Fake != nil {
+		time.Sleep(longLinger)
+	}
 	var names []string
 	var err error
 	empty := func() bool {
@@ -138,6 +145,11 @@ func (w *world) checkIdle() {
 	}
 	if left := w.Fake.Counts(); left.Tickets+left.Watches > 0 {
 		w.fail(goodGuest, "with no lock in use, the store has %+v", left)
+	}
+	for _, m := range w.managers {
+		if n := m.lockActors.Load(); n > 0 {
+			w.fail(goodGuest, "with no lock in use, %s has %d lock actors", m.process.Name, n)
+		}
 	}
 	w.Tell("a tries every lock")
 	w.call(func() {
@@ -173,6 +185,7 @@ func (w *world) tearDown() {
 	if w.ctx.Err() != nil {
 		return
 	}
+	w.endAllMessages()
 	// One at a time, so that the story of the end is as repeatable as the rest.
 	for _, m := range w.managers {
 		w.locked(func() {
@@ -195,5 +208,10 @@ func (w *world) tearDown() {
 	})
 	if !ended {
 		w.fail(progress, "calls or actors outlast Close")
+	} else if !w.await(w.allDelivered) {
+		w.fail(delivery, "not every message to a guard or a keeper was handled or became a dead letter, once")
+	}
+	for _, cleanUp := range w.cleanUps {
+		cleanUp()
 	}
 }

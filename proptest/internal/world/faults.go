@@ -12,7 +12,9 @@ import (
 var faults = []action{
 	{"expire", 1, (*world).expire},
 	{"break", 1, (*world).inspectAndBreak},
-	{"replace manager", 1, (*world).replaceManager},
+	{"force", 1, (*world).inspectAndForce},
+	{"close", 1, (*world).closeOne},
+	{"drain", 1, (*world).drainOne},
 }
 
 // fakeFaults need the fake.
@@ -33,7 +35,7 @@ var simulatedFaults = []action{
 func (w *world) expire(choose chooser) {
 	// A paused process would not hear of it, and no store expires a session before its deadline.
 	withOne(choose, w.processes(), func(p *process) bool { return !p.Unaware() }, func(p *process) {
-		w.recorder.harm(p.manager)
+		w.harm(p)
 		if w.Fake != nil {
 			p.Expire()
 			return
@@ -49,7 +51,12 @@ func (w *world) expire(choose chooser) {
 }
 
 func (w *world) partitionOne(choose chooser) {
-	withOne(choose, w.processes(), func(p *process) bool { return !p.Partitioned() }, (*process).Partition)
+	withOne(choose, w.processes(), func(p *process) bool { return !p.Partitioned() }, (*process).partition)
+}
+
+func (p *process) partition() {
+	p.wasSilent = true
+	p.Partition()
 }
 
 func (w *world) slowDown(choose chooser) {
@@ -61,7 +68,8 @@ func (w *world) pauseOne(choose chooser) {
 }
 
 func (w *world) pause(p *process) {
-	w.recorder.harm(p.manager)
+	w.harm(p)
+	p.wasSilent = true
 	p.Pause()
 }
 
@@ -71,29 +79,44 @@ func (w *world) silenceHolder(choose chooser) {
 		if w.scheduler != nil && !r.process.Unaware() && choose.oneIn(2, "by a pause") {
 			w.pause(r.process)
 		} else {
-			r.process.Partition()
+			r.process.partition()
 		}
 		w.pass(SessionTimeout + time.Millisecond)
 	})
 }
 
-// reconnect ends one process's troubles.
+// reconnect ends one process's troubles, and replaces one manager that has been shut down.
 func (w *world) reconnect(choose chooser) {
 	withOne(choose, w.processes(), (*process).Troubled, w.recover)
+	withOne(choose, w.processes(), func(p *process) bool { return p.manager.stopping }, w.replaceManager)
 }
 
 func (w *world) recover(p *process) {
 	switch span, silent := p.Silence(); {
 	case !silent:
 	case span >= SessionTimeout/3:
-		w.recorder.harm(p.manager)
+		w.harm(p)
 	case slices.ContainsFunc(w.requests, func(r *request) bool { return r.process == p && r.holding() }):
 		w.reach("a holder rides out a short outage")
 	}
 	p.Recover()
 }
 
+// harm records a fault that may cost a process its sessions, those of managers that are shutting down included.
+func (w *world) harm(p *process) {
+	for _, m := range filter(w.managers, func(m *manager) bool { return m.process == p }) {
+		w.recorder.harm(m)
+	}
+}
+
 func (w *world) healAll() {
+	w.locked(func() {
+		w.ending = true
+		for _, p := range filter(w.processes(), func(p *process) bool { return p.manager.stopping }) {
+			w.replaceManager(p)
+		}
+	})
+	defer w.endAllMessages()
 	if w.Fake == nil {
 		return
 	}

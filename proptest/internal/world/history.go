@@ -34,23 +34,27 @@ func (w *world) checkHistory() {
 	}
 }
 
+func several(r *request) bool { return len(r.names) > 1 }
+
 // checkTokens compares two holds, given in the order in which their users got them.
 func (w *world) checkTokens(a, b *hold, name string) {
-	ta, tb := a.ticketOn(name), b.ticketOn(name)
-	if ta != nil && ta == tb && a.mode == exclusive {
+	ta, tb := a.tickets[name], b.tickets[name]
+	if ta == tb && a.mode == exclusive {
 		w.reach("a local hand-off on one ticket")
 	}
 	switch {
 	case a.mode == shared && b.mode == shared:
-	case a.tokens[name] == b.tokens[name]:
+	case !conflict(a.mode, b.mode) && (w.anyRequest(a.manager, name, several) || w.anyRequest(b.manager, name, several)):
+		// A token that came from another lock may equal another permit's.
+	case a.token == b.token:
 		w.fail(fencing, "%v and %v have the same token for %s", a, b, name)
 	case !conflict(a.mode, b.mode):
 	case w.recorder.precedes(tb, ta):
-		if a.tokens[name] < b.tokens[name] {
+		if a.token < b.token {
 			w.fail(fencing, "%v was ahead of %v in the queue of %s, but has the greater token", b, a, name)
 		}
 	case w.recorder.precedes(ta, tb) || a.valid && b.valid && !w.exposed(b, name):
-		if a.tokens[name] > b.tokens[name] {
+		if a.token > b.token {
 			w.fail(fencing, "%v came before %v on %s, but has the greater token", a, b, name)
 		}
 	}
@@ -62,21 +66,25 @@ func (w *world) checkOrder(a, b *hold, name string) {
 	if !a.first || len(a.names) > 1 || a.latest.IsZero() || a.number >= b.number {
 		return
 	}
-	overtaken := b.tokens[name] < a.tokens[name]
+	overtaken := b.token < a.token
 	if !conflict(a.mode, b.mode) {
 		// Their tokens need not rise, and a reader may join an older ticket once a has been served.
-		overtaken = b.number <= a.made && w.recorder.precedes(b.ticketOn(name), a.ticket)
+		overtaken = b.number <= a.made && w.recorder.precedes(b.tickets[name], a.tickets[name])
 	}
 	var queuedAt time.Time
-	w.recorder.guarded(func() { queuedAt = slices.MaxFunc([]time.Time{a.ticket.seenAt, a.latest}, time.Time.Compare) })
+	w.recorder.guarded(func() { queuedAt = slices.MaxFunc([]time.Time{a.tickets[name].seenAt, a.latest}, time.Time.Compare) })
 	switch {
 	case !overtaken:
+	case a.manager != b.manager && w.anyRequest(b.manager, name, func(r *request) bool { return r.linger > 0 }):
+		w.reach("a lingering ticket serves a later request")
 	case b.earliest.Sub(queuedAt) > w.window:
 		w.fail(order, "%v had a ticket for %s, and was overtaken by %v, made %v later", a, name, b, b.earliest.Sub(queuedAt))
 	case a.manager != b.manager:
 		w.reach("another process's later request comes first")
 	case w.recorder.anyBroken(a.manager, name):
 		w.reach("a waiter whose ticket was broken goes to the back")
+	case w.anyRequest(a.manager, name, func(r *request) bool { return r.seals }):
+		w.reach("a waiter whose ticket was sealed goes to the back")
 	default:
 		w.fail(order, "%v was overtaken on %s by %v of the same process", a, name, b)
 	}
@@ -93,10 +101,10 @@ func (w *world) checkPlaceKept(r *request) {
 	})
 	switch {
 	case len(tickets) <= len(r.names):
+	case several(r): // it asks for all at once, and gives up the later ones if it must wait
+		w.reach("a request for several locks queues again")
 	case !w.mayLose(r):
 		w.fail(progress, "%v lost its place for no reason", r)
-	case len(r.names) > 1:
-		w.reach("a request for several locks queues again")
 	default:
 		w.reach("a waiter queues again")
 	}

@@ -29,6 +29,10 @@ const (
 	lossSignal check = "loss signal"
 	ownership  check = "ownership"
 	inspection check = "inspection"
+	oneAtATime check = "one at a time"
+	shutdown   check = "shutdown"
+	wanted     check = "wanted"
+	delivery   check = "delivery"
 )
 
 // A Journal is what a run leaves: its story, the checks that failed, and the situations that it reached.

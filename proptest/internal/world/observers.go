@@ -15,11 +15,16 @@ import (
 func (w *world) inspect(choose chooser) { w.inspectThen(choose, -1) }
 
 // inspectAndBreak has the operator break one of a lock's tickets.
-func (w *world) inspectAndBreak(choose chooser) { w.inspectThen(choose, choose("victim", 4)) }
+func (w *world) inspectAndBreak(choose chooser) { w.inspectThen(choose, choose("victim", 2)) }
+
+// inspectAndForce has the operator delete one.
+func (w *world) inspectAndForce(choose chooser) {
+	w.inspectThen(choose, choose("victim", 4), lock.Force())
+}
 
 // inspectThen breaks the ticket in the victim's place, if there is one. The operator does one thing at a time,
 // because the scheduler could not tell two equal calls apart.
-func (w *world) inspectThen(choose chooser, victim int) {
+func (w *world) inspectThen(choose chooser, victim int, force ...lock.BreakOption) {
 	if w.inspecting || !running(w.operator) {
 		return
 	}
@@ -30,7 +35,7 @@ func (w *world) inspectThen(choose chooser, victim int) {
 	// inspected returns the ticket to break.
 	inspected := func(tickets []lock.Ticket, err error) (ticket lock.Ticket, found bool) {
 		w.locked(func() {
-			w.checkInspection(name, earlier, tickets, err)
+			w.checkInspection(m, name, earlier, tickets, err)
 			if found = victim >= 0 && victim < len(tickets); found {
 				ticket = tickets[victim]
 			}
@@ -38,19 +43,27 @@ func (w *world) inspectThen(choose chooser, victim int) {
 		})
 		return ticket, found
 	}
-	broken := func(err error) {
-		w.locked(func() { w.inspecting = false })
-		if err == nil {
+	broken := func(ticket lock.Ticket, err error) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		switch w.inspecting = false; {
+		case err == nil && w.Fake != nil && w.onStore(ticket.Key):
+			w.fail(inspection, "Break has returned, but %s is still there", ticket.Key)
+		case err == nil && len(force) > 0:
 			w.reach("Break deletes a ticket")
-		} else if !errors.Is(err, lock.ErrGone) {
-			w.checkObserverError(err)
+		case err == nil:
+			w.reach("a holder gives up a marked ticket")
+		case errors.Is(err, lock.ErrNeedsForce) && len(force) == 0 && !ticket.Holding:
+			w.reach("Break refuses a ticket that waits")
+		case !errors.Is(err, lock.ErrGone):
+			w.checkObserverError(m, err)
 		}
 	}
 	if inActor {
 		w.workerOf(w.operator).send(func(c actor.Context) {
 			m.InspectFunc(c, name, func(tickets []lock.Ticket, err error) {
 				if ticket, found := inspected(tickets, err); found {
-					m.BreakFunc(c, ticket, broken)
+					m.BreakFunc(c, ticket, func(err error) { broken(ticket, err) }, force...)
 				}
 			})
 		})
@@ -58,30 +71,27 @@ func (w *world) inspectThen(choose chooser, victim int) {
 	}
 	w.spawn(func() {
 		if ticket, found := inspected(m.Inspect(w.ctx, name)); found {
-			broken(m.Break(w.ctx, ticket))
+			broken(ticket, m.Break(w.ctx, ticket, force...))
 		}
 	})
 }
 
-func (w *world) checkObserverError(err error) {
-	if !errors.Is(err, chaos.ErrDenied) && w.ctx.Err() == nil {
+func (w *world) checkObserverError(m *manager, err error) {
+	if !errors.Is(err, chaos.ErrDenied) && w.ctx.Err() == nil && (!m.stopping || !errors.Is(err, lock.ErrClosed)) {
 		w.fail(inspection, "an observer did not ride out a fault: %v", err)
 	}
 }
 
 // checkInspection demands every lease that was held from before the call until after it.
-func (w *world) checkInspection(name string, earlier []*hold, tickets []lock.Ticket, err error) {
+func (w *world) checkInspection(m *manager, name string, earlier []*hold, tickets []lock.Ticket, err error) {
 	if err != nil {
-		w.checkObserverError(err)
+		w.checkObserverError(m, err)
 		return
 	}
 	for _, h := range w.stillHolding(earlier, name) {
-		if h.ticketOn(name) == nil {
-			continue
-		}
 		w.reach("Inspect shows a holder")
 		if !slices.ContainsFunc(tickets, func(t lock.Ticket) bool {
-			return t.Key == h.lease.Ticket() && t.Mode == h.mode && string(t.Data) == h.data
+			return t.Key == w.recorder.state(h.tickets[name]).key && t.Mode == h.mode && string(t.Data) == h.data
 		}) {
 			w.fail(inspection, "Inspect does not show %v as it is: %v", h, tickets)
 		}
@@ -115,7 +125,7 @@ func (w *world) stopFollowing() {
 
 func (w *world) startFollowing(name string, inActor bool) {
 	w.Tell("the follower follows %s", name)
-	f, p := &following{name: name}, w.follower
+	f, p, m := &following{name: name}, w.follower, w.follower.manager
 	w.following = f
 	heard := func(leader *lock.Ticket, err error) {
 		w.mu.Lock()
@@ -128,14 +138,14 @@ func (w *world) startFollowing(name string, inActor bool) {
 			w.following = nil
 		}
 		if !errors.Is(err, context.Canceled) {
-			w.checkObserverError(err)
+			w.checkObserverError(m, err)
 		}
 	}
 	if !inActor {
 		ctx, cancel := context.WithCancel(w.ctx)
 		f.stop = cancel
 		w.spawn(func() {
-			for leader, err := range p.manager.Follow(ctx, name) {
+			for leader, err := range m.Follow(ctx, name) {
 				heard(leader, err)
 			}
 		})
@@ -145,7 +155,7 @@ func (w *world) startFollowing(name string, inActor bool) {
 	pid := p.root.Spawn(w.props(p, "actor", actor.PropsFromFunc(func(c actor.Context) {
 		switch message := c.Message().(type) {
 		case *actor.Started:
-			handle = p.manager.RequestLeader(c, name)
+			handle = m.RequestLeader(c, name)
 		case job:
 			message(c)
 		case *lock.LeaderChanged:
@@ -154,7 +164,7 @@ func (w *world) startFollowing(name string, inActor bool) {
 			heard(nil, message.Err)
 			c.Stop(c.Self())
 		}
-	}, p.manager.Owner())))
+	}, m.Owner())))
 	f.stop = func() { p.root.Send(pid, job(func(actor.Context) { handle.Cancel() })) }
 }
 

@@ -3,6 +3,7 @@ package world
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -17,36 +18,37 @@ import (
 // A hold is one lease, as its user saw it.
 type hold struct {
 	*request
-	lease  *lock.Lease
-	ctx    context.Context
-	tokens map[string]lock.Token
-	ticket *ticket // of the first name in sorted order: a lease shows no other
-	first  bool    // of its request's
-	valid  bool    // when its user got it
+	lease   *lock.Lease
+	ctx     context.Context
+	token   lock.Token
+	tickets map[string]*ticket
+	first   bool // of its request's
+	valid   bool // when its user got it
 	// made is how many requests had been made by then.
-	made int
+	made  int
+	since time.Time
+	// sealed says that its user read its tickets' names in time, and working that a function or message runs under it.
+	sealed, working bool
+	// isWanted reports what its user has heard. It is nil if the user did not ask.
+	isWanted   func() bool
+	toldWanted bool
 }
 
-func (h *hold) String() string { return fmt.Sprintf("%v (%v, tokens %v)", h.request, h.mode, h.tokens) }
-
-// ticketOn returns the hold's ticket for a lock, or nil if that is not known.
-func (h *hold) ticketOn(name string) *ticket {
-	if h.ticket.lock != name {
-		return nil
-	}
-	return h.ticket
-}
+func (h *hold) String() string { return fmt.Sprintf("%v (%v, token %v)", h.request, h.mode, h.token) }
 
 func (h *hold) covers(name string) bool { return slices.Contains(h.names, name) }
 
 // exposed reports whether the hold's ticket for a lock may have been deleted from outside.
-func (w *world) exposed(h *hold, name string) (broken bool) {
-	t := h.ticketOn(name)
-	if t == nil {
-		return w.recorder.anyBroken(h.manager, name)
+func (w *world) exposed(h *hold, name string) bool { return w.recorder.state(h.tickets[name]).broken }
+
+// peekAtTickets returns what Lease.Tickets would, without the promise that makes: if the checks called that, no ticket
+// would ever be handed on. checkSealing compares the two.
+func peekAtTickets(lease *lock.Lease) (keys []string) {
+	parts := reflect.ValueOf(lease).Elem().FieldByName("parts")
+	for i := range parts.Len() {
+		keys = append(keys, parts.Index(i).Elem().FieldByName("grant").FieldByName("Ticket").String())
 	}
-	w.recorder.guarded(func() { broken = t.broken })
-	return broken
+	return keys
 }
 
 // conflict says whether two leases may never be valid at once. Equal permits are a matter of counting.
@@ -83,30 +85,31 @@ func (t terms) recipes() (recipes []string) {
 }
 
 func (r *request) caller() string {
-	if strings.HasPrefix(r.style, "Request") {
+	if r.inWorker() {
 		return "to an actor"
 	}
 	return "to a blocking call"
 }
 
 func (w *world) granted(r *request, lease *lock.Lease) {
-	h := &hold{request: r, lease: lease, ctx: lease.Context(), tokens: lease.Tokens(), first: r.grants == 0, made: len(w.requests)}
-	h.ticket = w.recorder.withKey(lease.Ticket())
-	w.Note("%v is granted on ticket %q", h, lease.Ticket())
+	h := &hold{request: r, lease: lease, ctx: lease.Context(), token: lease.Token(), first: r.grants == 0, made: len(w.requests), since: time.Now()}
+	keys := peekAtTickets(lease)
+	w.Note("%v is granted on %v", h, keys)
 	w.reach("granted: " + r.style)
-	if h.ticket == nil || h.ticket.session.manager != r.manager || len(h.tokens) != len(r.names) {
+	h.tickets = map[string]*ticket{}
+	for _, key := range keys {
+		if t := w.recorder.withKey(key); t != nil && t.session.manager == r.manager && h.covers(t.lock) {
+			h.tickets[t.lock] = t
+		}
+	}
+	if len(h.tickets) != len(r.names) {
 		w.fail(exclusion, "%v is granted without a ticket of its own for each lock", h)
 		r.over = true
 		return
 	}
-	w.recorder.guarded(func() {
-		if !slices.Contains(h.ticket.positions, int64(lease.Token())/backend.TokensPerPosition) {
-			w.fail(exclusion, "%v is granted on a listing that does not show its ticket", h)
-		}
-		if h.ticket.brokenWaiting {
-			w.fail(exclusion, "%v is granted on a ticket that was deleted while it waited", h)
-		}
-	})
+	for _, name := range r.names {
+		w.checkGrounds(h, name)
+	}
 	if r.over || !h.first && !strings.HasSuffix(r.style, "Singleton") {
 		w.fail(oneOutcome, "%v is granted after it had its outcome", r)
 	}
@@ -118,16 +121,37 @@ func (w *world) granted(r *request, lease *lock.Lease) {
 	}
 	if h.valid = lease.Deadline().After(time.Now()); !h.valid {
 		w.reach("a lease is lost before its user hears of it")
-		// In the simulator, nothing but a panic can come between a grant and the return of a blocking call.
-		if w.scheduler != nil && r.style == "Acquire" && !r.manager.panicked.Load() {
+		// In the simulator, nothing but a panic or Close can come between a grant and the return of a blocking call.
+		if w.scheduler != nil && r.style == "Acquire" && !r.manager.panicked.Load() && !r.manager.closed {
 			w.fail(lossSignal, "%v is granted past its deadline", h)
 		}
 	}
 	for _, name := range r.names {
 		w.checkExclusion(h, name)
+		w.checkEarlierTickets(h, name)
 	}
+	w.checkSealing(h, keys)
+	w.askIfWanted(h)
 	r.hold, w.holds = h, append(w.holds, h)
 	r.grants++
+}
+
+// checkGrounds demands that a grant rests on a listing that showed its ticket.
+func (w *world) checkGrounds(h *hold, name string) {
+	t, position := w.recorder.state(h.tickets[name]), int64(h.token)/backend.TokensPerPosition
+	if t.brokenWaiting {
+		w.fail(exclusion, "%v is granted on a ticket that was deleted while it waited", h)
+	}
+	// A lease on several locks carries one lock's position to the others.
+	carried := w.anyRequest(h.manager, name, several)
+	if !carried && !slices.Contains(t.positions, position) {
+		w.fail(exclusion, "%v is granted on a listing that does not show its ticket", h)
+	}
+}
+
+// anyRequest reports whether a manager has had a request for a lock that qualifies.
+func (w *world) anyRequest(m *manager, name string, qualifies func(*request) bool) bool {
+	return slices.ContainsFunc(w.requests, func(r *request) bool { return r.manager == m && slices.Contains(r.names, name) && qualifies(r) })
 }
 
 // checkExclusion compares a new hold with the earlier ones. It calls their Err only if it must, because
@@ -177,6 +201,10 @@ func (w *world) returned(r *request, lease *lock.Lease, err error) {
 		w.fail(noOrphans, "%v has returned, but its lease is still valid", r)
 	case r.style == "RunSingleton" && err != nil:
 		r.failure = err // perhaps from its next wait
+	case r.runsFunction() && errors.Is(cause, lock.ErrClosed):
+		if w.reach("a function outlasts Close"); errors.Is(err, lock.ErrLost) && !w.harmed(r) {
+			w.fail(shutdown, "%v kept its lock, but returns %v", r, err)
+		}
 	case errors.Is(cause, lock.ErrLost) && !errors.Is(err, lock.ErrLost):
 		w.fail(lossSignal, "%v lost its lease, but returns %v", r, err)
 	case errors.Is(err, lock.ErrLost) && errors.Is(cause, lock.ErrReleased):
@@ -196,22 +224,6 @@ func (w *world) toldLost(r *request, err error) {
 	r.over = true
 }
 
-// checkPromptness demands that the end of a wait or of a lease is signalled, whatever the state of the backend.
-func (w *world) checkPromptness() {
-	for _, r := range w.requests {
-		if h := r.hold; r.holding() && h.ctx.Err() == nil && !r.process.Unaware() {
-			if h.ticket.session.Status().Deadline.Before(time.Now()) {
-				w.fail(lossSignal, "%v is past its deadline, but its context goes on", h)
-			}
-		}
-		overdue := r.cancelled || r.manager.closed || r.timeout > 0 && time.Since(r.latest) > r.timeout
-		// A keeper is no call, and may be pausing before its next request.
-		if overdue && r.waiting() && r.grants == 0 && r.keeper == nil && r.process.Mail() == 0 {
-			w.fail(progress, "%v is still waiting, though its time is up, it was cancelled or its manager is closed", r)
-		}
-	}
-}
-
 // checkFailure demands a reason for a request's error in what the run did.
 func (w *world) checkFailure(r *request) {
 	is := func(target error) bool { return errors.Is(r.failure, target) }
@@ -219,15 +231,15 @@ func (w *world) checkFailure(r *request) {
 	switch {
 	case justified:
 	case is(lock.ErrClosed):
-		kind, justified = "closed", r.manager.closed
+		kind, justified = "closed", r.manager.closed || r.manager.stopping && (r.grants == 0 || r.style == "RunSingleton")
 	case is(lock.ErrLost):
 		kind, justified = "lost", w.mayLose(r)
 	case is(context.Canceled):
 		kind, justified = "cancelled", r.cancelled
+	case is(lock.ErrLimit):
+		kind, justified = "no room in the session", w.limit > 0 && r.mode != exclusive
 	case is(lock.ErrPermits):
-		kind, justified = "disagreement about permits", slices.ContainsFunc(w.requests, func(other *request) bool {
-			return other.mode.Permits != r.mode.Permits && slices.ContainsFunc(other.names, func(name string) bool { return slices.Contains(r.names, name) })
-		})
+		kind, justified = "disagreement about permits", w.disagrees(r)
 	case is(context.DeadlineExceeded) && is(lock.ErrBusy):
 		kind, justified = "timed out behind another", r.timeout > 0 && !is(lock.ErrUnavailable)
 	case is(context.DeadlineExceeded):
@@ -244,12 +256,28 @@ func (w *world) checkFailure(r *request) {
 }
 
 // mayLose reports whether anything happened that may cost a request its lease or its place.
-// A real server may end a session by itself on a machine that is busy enough.
-func (w *world) mayLose(r *request) (harmed bool) {
+func (w *world) mayLose(r *request) bool { return r.manager.closed || w.harmed(r) }
+
+// harmed is mayLose, for all but Close.
+func (w *world) harmed(r *request) bool {
+	return w.sessionAtRisk(r.manager) || slices.ContainsFunc(r.names, func(name string) bool { return w.recorder.anyBroken(r.manager, name) })
+}
+
+// sessionAtRisk reports whether a fault may have cost a manager a session.
+// A real server may end one by itself on a machine that is busy enough.
+func (w *world) sessionAtRisk(m *manager) (harmed bool) {
 	w.recorder.guarded(func() {
-		harmed = r.manager.harmed || w.Fake == nil && slices.ContainsFunc(r.manager.sessions, func(s backend.Session) bool {
+		harmed = m.harmed || w.Fake == nil && !m.stopping && slices.ContainsFunc(m.sessions, func(s backend.Session) bool {
 			return s.Status().State.Over()
 		})
 	})
-	return harmed || slices.ContainsFunc(r.names, func(name string) bool { return w.recorder.anyBroken(r.manager, name) })
+	span, silent := m.process.Silence()
+	return harmed || silent && span >= SessionTimeout/3
+}
+
+// disagrees reports whether another request has asked for one of the same locks with another number of permits.
+func (w *world) disagrees(r *request) bool {
+	return slices.ContainsFunc(w.requests, func(other *request) bool {
+		return other.mode.Permits != r.mode.Permits && slices.ContainsFunc(other.names, func(name string) bool { return slices.Contains(r.names, name) })
+	})
 }

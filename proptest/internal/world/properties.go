@@ -22,7 +22,8 @@ var CommonRecipes = []string{
 var EveryRecipe = slices.Concat(CommonRecipes, []string{
 	"granted: Campaign", "granted: leadership, to an actor", "Leader names the holder",
 	"granted: RunSingleton", "granted: Singleton", "failed: disagreement about permits",
-	"Locks names a held lock", "Break deletes a ticket",
+	"Locks names a held lock", "Break deletes a ticket", "a holder gives up a marked ticket", "granted: Guard", "a holder hears that it is wanted",
+	"a sealed ticket goes before the next lease", "Ready succeeds", "Drain finishes",
 })
 
 // Run is a rapid state machine over real managers, with their own mailboxes and goroutines. server returns a way to

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/pkg/errors"
 
 	"github.com/actorlock/actorlock/backend"
 	"github.com/actorlock/actorlock/internal/chaos"
@@ -30,6 +31,7 @@ type ticket struct {
 	sent       int
 
 	// The recorder's mutex guards the rest.
+	key    string
 	seen   int // when a listing first showed it, or 0
 	seenAt time.Time
 	ahead  map[*ticket]bool
@@ -37,6 +39,10 @@ type ticket struct {
 	givenUp, broken bool
 	// brokenWaiting says that it is known to have been blocked until it was broken.
 	brokenWaiting bool
+	// markedAt is when somebody first asked for it to be given up.
+	markedAt time.Time
+	// awaited says that its Create has been neither answered nor cancelled, and watched that its owner has watched it.
+	awaited, watched bool
 	// positions are those of the listings that showed it to its owner.
 	positions []int64
 }
@@ -71,15 +77,23 @@ func (r *recorder) withKey(key string) (t *ticket) {
 	return t
 }
 
+// state returns a copy of a ticket as it is now.
+func (r *recorder) state(t *ticket) (now ticket) {
+	r.guarded(func() { now = *t })
+	return now
+}
+
 func (r *recorder) callCount() (n int) {
 	r.guarded(func() { n = r.calls })
 	return n
 }
 
-// anyBroken reports whether one of a manager's tickets for a lock has been deleted from outside.
+// anyBroken reports whether one of a manager's tickets for a lock has been marked, or deleted from outside.
 func (r *recorder) anyBroken(m *manager, lock string) (broken bool) {
 	r.guarded(func() {
-		broken = slices.ContainsFunc(r.tickets, func(t *ticket) bool { return t.broken && t.lock == lock && t.session.manager == m })
+		broken = slices.ContainsFunc(r.tickets, func(t *ticket) bool {
+			return (t.broken || !t.markedAt.IsZero()) && t.lock == lock && t.session.manager == m
+		})
 	})
 	return broken
 }
@@ -105,12 +119,23 @@ func (s *recordedSession) contends() bool {
 
 func (s *recordedSession) Create(spec backend.NewTicket, done func(backend.Queue, error)) func() {
 	_, data, _ := bytes.Cut(spec.Payload, []byte("\n"))
+	t := &ticket{session: s, lock: spec.Lock, data: string(data), awaited: true, ahead: map[*ticket]bool{}}
 	s.guarded(func() {
 		s.calls++
-		t := &ticket{session: s, lock: spec.Lock, data: string(data), sent: s.calls, ahead: map[*ticket]bool{}}
+		t.sent = s.calls
 		s.tickets, s.byID[spec.ID] = append(s.tickets, t), t
 	})
-	return s.Session.Create(spec, s.learning(done))
+	settle := func() { s.guarded(func() { t.awaited = false }) }
+	cancel := s.Session.Create(spec, s.learning(func(queue backend.Queue, err error) {
+		if settle(); errors.Is(err, backend.ErrSessionFull) {
+			s.reach("a session is full")
+		}
+		done(queue, err)
+	}))
+	return func() {
+		settle()
+		cancel()
+	}
 }
 
 func (s *recordedSession) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) func() {
@@ -135,7 +160,7 @@ func (s *recordedSession) learn(queue backend.Queue) {
 		if t.seen == 0 {
 			t.seen, t.seenAt = s.calls, time.Now()
 		}
-		s.byKey[entry.Key] = t
+		s.byKey[entry.Key], t.key = t, entry.Key
 		if t.session == s {
 			s.mayWatch[entry.Key], t.positions = true, append(t.positions, queue.Position)
 		}
@@ -168,16 +193,45 @@ func (s *recordedSession) Delete(key string, done func(error)) {
 func (s *recordedSession) Watch(key string, done func(error)) func() {
 	s.guarded(func() {
 		s.calls++
-		if s.contends() && !s.mayWatch[key] {
+		if t := s.byKey[key]; s.contends() && !s.mayWatch[key] && (t == nil || !s.manager.process.follows[t.lock]) {
 			s.fail(oneWakeUp, "%s watches %s, which no listing showed directly in its way", s.manager.process.Name, key)
 		}
 	})
 	return s.Session.Watch(key, done)
 }
 
+func (s *recordedSession) WatchOwn(key string, done func(error)) func() {
+	s.guarded(func() {
+		s.calls++
+		if t := s.byKey[key]; t == nil || t.session != s {
+			s.fail(oneWakeUp, "%s watches %s as its own", s.manager.process.Name, key)
+		} else {
+			t.watched = true
+		}
+	})
+	return s.Session.WatchOwn(key, done)
+}
+
+func (s *recordedSession) Verify(key string, done func(error)) {
+	s.guarded(func() { s.calls++ })
+	s.Session.Verify(key, done)
+}
+
+func (s *recordedSession) Mark(key string, done func(error)) {
+	s.guarded(func() {
+		s.calls++
+		if t := s.byKey[key]; t.markedAt.IsZero() {
+			t.markedAt = time.Now()
+		}
+	})
+	s.Session.Mark(key, done)
+}
+
 func (s *recordedSession) WatchQueue(lock string, position int64, done func(error)) func() {
-	if s.contends() {
-		s.fail(oneWakeUp, "%s watches the list of %s", s.manager.process.Name, lock)
-	}
+	s.guarded(func() {
+		if p := s.manager.process; s.contends() && !p.looksOut[lock] {
+			s.fail(oneWakeUp, "%s watches the list of %s", p.Name, lock)
+		}
+	})
 	return s.Session.WatchQueue(lock, position, done)
 }

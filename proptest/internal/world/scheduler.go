@@ -43,7 +43,16 @@ func (s *scheduler) connect(m *manager) backend.Backend {
 		return &strayStore{Session: session, scheduler: s, strayIn: map[string]bool{}}
 	})
 	link := p.Link(store, func(connecting bool) chaos.Mishap { return s.nextMishap(m, connecting) })
-	return Wrap(link, func(session backend.Session) backend.Session { return panicky{session, s.world, m} })
+	return chaos.Opener(func(changed func()) backend.Session {
+		if m.openWaits.Swap(false) {
+			p.Await("opens a session", 0, func() {
+				if s.world.Tell("%s's backend returns from Open", p.Name); m.closed {
+					s.world.reach("a manager is closed while it opens a session")
+				}
+			})
+		}
+		return panicky{link.Open(changed), s.world, m}
+	})
 }
 
 func (s *scheduler) nextMishap(m *manager, connecting bool) chaos.Mishap {

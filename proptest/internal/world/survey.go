@@ -23,10 +23,10 @@ func (w *world) survey(choose chooser) {
 }
 
 // surveyed ends a survey, and runs its check if it has an answer.
-func (w *world) surveyed(err error, check func()) {
+func (w *world) surveyed(m *manager, err error, check func()) {
 	w.locked(func() {
 		if w.inspecting = false; err != nil {
-			w.checkObserverError(err)
+			w.checkObserverError(m, err)
 		} else {
 			check()
 		}
@@ -42,7 +42,7 @@ func (w *world) nameLocks(prefix string, inActor bool) {
 	w.Tell("the operator names the locks under %q", prefix)
 	m, earlier := w.operator.manager, slices.Clone(w.holds)
 	named := func(names []string, err error) {
-		w.surveyed(err, func() { w.checkNames(prefix, earlier, names) })
+		w.surveyed(m, err, func() { w.checkNames(prefix, earlier, names) })
 	}
 	if inActor {
 		w.workerOf(w.operator).send(func(c actor.Context) { m.LocksFunc(c, prefix, named) })
@@ -72,7 +72,7 @@ func (w *world) askWhoLeads(name string) {
 	m, earlier := w.operator.manager, slices.Clone(w.holds)
 	w.spawn(func() {
 		leader, err := m.Leader(w.ctx, name)
-		w.surveyed(err, func() { w.checkLeader(name, earlier, leader) })
+		w.surveyed(m, err, func() { w.checkLeader(name, earlier, leader) })
 	})
 }
 
@@ -80,19 +80,19 @@ func (w *world) askWhoLeads(name string) {
 func (w *world) checkLeader(name string, earlier []*hold, leader *lock.Ticket) {
 	for _, h := range w.stillHolding(earlier, name) {
 		switch {
-		case h.mode != exclusive || h.ticketOn(name) == nil:
-		case leader != nil && leader.Key == h.lease.Ticket() && string(leader.Data) == h.data:
+		case h.mode != exclusive:
+		case leader != nil && leader.Key == w.recorder.state(h.tickets[name]).key && string(leader.Data) == h.data:
 			w.reach("Leader names the holder")
-		case leader == nil || !w.overtook(h, leader.Key):
+		case leader == nil || !w.overtook(h.tickets[name], leader.Key):
 			w.fail(inspection, "Leader names %v, though %v holds %s", leader, h, name)
 		}
 	}
 }
 
-// overtook reports whether a key is that of a ticket which the hold's own session had given up.
+// overtook reports whether a key is that of a ticket which the same session had given up.
 // A local successor does not wait for such a ticket's deletion, so an observer may still find it at the head.
-func (w *world) overtook(h *hold, key string) (overtook bool) {
+func (w *world) overtook(own *ticket, key string) (overtook bool) {
 	t := w.recorder.withKey(key)
-	w.recorder.guarded(func() { overtook = t != nil && t.session == h.ticket.session && t.givenUp })
+	w.recorder.guarded(func() { overtook = t != nil && t.session == own.session && t.givenUp })
 	return overtook
 }

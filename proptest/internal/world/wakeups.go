@@ -39,6 +39,8 @@ func (w *world) checkWakeUps() {
 		case e.Op == memfake.OpRemove:
 			places[e.Key].gone, woken = true, nil
 		case e.Own || e.Client == operatorName || e.Client == followerName:
+		case e.Op == memfake.OpNotify && w.asked(e, func(p *process) map[string]bool { return p.follows }):
+		case e.Op == memfake.OpNotifyQueue && w.asked(e, func(p *process) map[string]bool { return p.looksOut }):
 		case e.Op == memfake.OpNotifyQueue:
 			w.fail(oneWakeUp, "the trace shows %s woken by a change to the list of %s", e.Client, e.Lock)
 		case e.Op == memfake.OpNotify:
@@ -52,6 +54,14 @@ func (w *world) checkWakeUps() {
 			}
 		}
 	}
+}
+
+// asked reports whether an event's lock is among those of which its process asked to hear more.
+func (w *world) asked(e memfake.Event, locks func(*process) map[string]bool) (asked bool) {
+	w.recorder.guarded(func() {
+		asked = slices.ContainsFunc(w.contenders, func(p *process) bool { return p.Name == e.Client && locks(p)[e.Lock] })
+	})
+	return asked
 }
 
 // waitedFor reports whether the first of a queue stood directly in the way of one of a session's tickets.

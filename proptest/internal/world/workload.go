@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,7 +22,11 @@ var workload = []action{
 	{"cancel", 3, (*world).cancelOne},
 	{"wait", 4, (*world).wait},
 	{"start singleton", 1, (*world).startSingleton},
-	{"disturb singleton", 1, (*world).disturbSingleton},
+	{"start guard", 2, (*world).startGuard},
+	{"disturb guarded", 2, (*world).disturbGuarded},
+	{"occupy worker", 2, (*world).occupyWorker},
+	{"end message", 4, (*world).endOneMessage},
+	{"ready", 2, (*world).ready},
 	{"disturb worker", 1, (*world).disturbWorker},
 	{"inspect", 1, (*world).inspect},
 	{"survey", 1, (*world).survey},
@@ -37,6 +42,9 @@ type terms struct {
 	data    string
 	try     bool
 	timeout time.Duration
+	linger  time.Duration
+	// wants asks to hear when the lease is wanted, and seals reads its tickets' names.
+	wants, seals bool
 }
 
 // A request is one call or message that asks for locks. A singleton's is granted again after each loss.
@@ -56,7 +64,9 @@ type request struct {
 
 	cancel  func()
 	release func()
-	keeper  *actor.PID // of a Singleton
+	// pid is that of a guard, or of a singleton's keeper. disturbed says that it has been sent a job.
+	pid       *actor.PID
+	disturbed bool
 }
 
 func (r *request) String() string { return fmt.Sprintf("%s%d", r.process.Name, r.number) }
@@ -72,6 +82,12 @@ func (t terms) options() []lock.RequestOption {
 	if t.try || t.timeout > 0 {
 		options = append(options, lock.Wait(t.timeout))
 	}
+	if t.wants {
+		options = append(options, lock.NotifyWanted())
+	}
+	if t.linger > 0 {
+		options = append(options, lock.Linger(t.linger))
+	}
 	return options
 }
 
@@ -81,6 +97,14 @@ func (w *world) newRequest(t terms, style string) *request {
 	limit := ""
 	if t.try || t.timeout > 0 {
 		limit = fmt.Sprintf(", waiting %v", t.timeout)
+	}
+	if t.wants || t.linger > 0 {
+		limit += fmt.Sprintf(", lingering %v, asking if it is wanted: %v", t.linger, t.wants)
+		w.recorder.guarded(func() {
+			for _, name := range t.names {
+				t.process.looksOut[name] = true
+			}
+		})
 	}
 	w.Note("%v is %s of %v, %v, data %q%s", r, style, t.names, t.mode, t.data, limit)
 	return r
@@ -121,10 +145,19 @@ func (w *world) askAgain(choose chooser) {
 	}
 }
 
+const longLinger = time.Hour
+
 func (w *world) askFor(t terms, choose chooser) {
 	t.try = choose.oneIn(5, "try")
 	if t.timeout = 0; !t.try && choose.oneIn(5, "timeout") {
 		t.timeout = pick(choose, "limit", 5*time.Millisecond, 100*time.Millisecond, 3*time.Second)
+	}
+	t.wants, t.seals, t.linger = w.extras && choose.oneIn(4, "wanted"), w.extras && choose.oneIn(4, "read the ticket"), 0
+	if w.extras && choose.oneIn(4, "linger") {
+		// Nobody may have to sit out the long one.
+		if t.linger = 30 * time.Millisecond; w.Fake != nil && choose.oneIn(2, "for long") {
+			t.linger = longLinger
+		}
 	}
 	w.Tell("%s asks", t.process.Name)
 	pick(choose, "style", w.acquire, w.do, w.request, w.requestFunc)(t, choose)
@@ -185,7 +218,14 @@ func (w *world) block(r *request, call func(context.Context, *manager, work) err
 		err := call(waiting, r.manager, func(_ context.Context, lease *lock.Lease) error {
 			waiting.onWait()
 			last = lease
-			w.locked(func() { w.granted(r, lease) })
+			var h *hold
+			w.locked(func() {
+				if w.granted(r, lease); r.runsFunction() {
+					w.beginWork(r.hold)
+				}
+				h = r.hold
+			})
+			defer w.locked(func() { h.endWork() })
 			select {
 			case <-released:
 			case <-w.ctx.Done():
@@ -216,6 +256,12 @@ func (c watchedContext) Done() <-chan struct{} {
 	return c.Context.Done()
 }
 
+// runsFunction reports whether the library knows when the request's work is running, outside an actor.
+func (r *request) runsFunction() bool { return r.style == "Do" || r.style == "RunSingleton" }
+
+// inWorker reports whether the request's answers wait for its process's worker.
+func (r *request) inWorker() bool { return strings.HasPrefix(r.style, "Request") }
+
 func (r *request) holding() bool { return !r.over && r.hold != nil }
 func (r *request) waiting() bool { return !r.over && r.hold == nil }
 
@@ -234,25 +280,5 @@ func (w *world) cancelOne(choose chooser) {
 		w.Tell("%v is cancelled", r)
 		r.cancelled = true
 		r.cancel()
-	})
-}
-
-// replaceManager closes a process's manager, and starts another without waiting for that.
-func (w *world) replaceManager(choose chooser) {
-	withOne(choose, w.contenders, running, func(p *process) {
-		patience := pick(choose, "patience", time.Hour, 0, 50*time.Millisecond)
-		w.Tell("%s closes its manager, waiting up to %v, and makes another", p.Name, patience)
-		w.closeManager(p.manager, patience)
-		w.startManager(p)
-	})
-}
-
-func (w *world) closeManager(m *manager, patience time.Duration) {
-	m.closed = true
-	w.recorder.harm(m)
-	w.spawn(func() {
-		ctx, cancel := context.WithTimeout(w.ctx, patience)
-		defer cancel()
-		_ = m.Close(ctx) // an outage or a running function may cut it short
 	})
 }

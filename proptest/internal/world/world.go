@@ -58,8 +58,11 @@ type world struct {
 	*Journal
 	recorder *recorder
 	window   time.Duration
-	locks    []string
-	usage    map[string][]backend.Mode
+	// extras says that requests may linger, ask if they are wanted and read their tickets, which each excuse something.
+	extras bool
+	limit  int // of a session's tickets, or 0
+	locks  []string
+	usage  map[string][]backend.Mode
 
 	contenders         []*process
 	operator, follower *process
@@ -72,7 +75,11 @@ type world struct {
 	holds      []*hold
 	inspecting bool
 	following  *following
-	background int // goroutines that have yet to return
+	cleanUps   []func()
+	letters    []*letter
+	occupied   []*occupation
+	ending     bool // no message blocks any more
+	background int  // goroutines that have yet to return
 	// ctx ends when the world is torn down.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -87,12 +94,24 @@ type process struct {
 
 	// panicsNext makes the next call of one of its lock actors panic.
 	panicsNext atomic.Bool
+	// wasSilent says that it has been partitioned or paused, so that some of its calls may never have been sent.
+	wasSilent bool
+	// For the locks in looksOut it may watch the queue, and for those in follows the leader too.
+	// The recorder's mutex guards them.
+	looksOut, follows map[string]bool
 }
 
 type manager struct {
 	*lock.Manager
 	process *process
-	closed  bool
+	number  int
+	hosted  bool // its lock actors run in the process's actor system
+	// stopping says that Drain or Close has been called, and closed that Close has.
+	stopping, closed bool
+	// lockActors counts those that have yet to stop, and heldBack those that wait for the scheduler.
+	lockActors, heldBack atomic.Int32
+	// openWaits makes the backend's next Open wait for the scheduler.
+	openWaits atomic.Bool
 	// inLockActor says that the step under way is a message to one of its lock actors.
 	inLockActor atomic.Bool
 	panicked    atomic.Bool
@@ -115,42 +134,50 @@ func newWorld(s setting, j *Journal, choose chooser) *world {
 	w := &world{setting: s, Journal: j, recorder: newRecorder(j), usage: map[string][]backend.Mode{}}
 	w.World = &chaos.World{Story: j.Story}
 	if s.server == nil {
-		w.Fake = memfake.New(memfake.WithSessionTimeout(SessionTimeout), memfake.WithTraceLimit(1<<30))
+		w.limit = pick(choose, "session limit", 0, 0, 0, 1, 2, 3)
+		w.Fake = memfake.New(memfake.WithSessionTimeout(SessionTimeout), memfake.WithTraceLimit(1<<30), memfake.WithSessionLimit(w.limit))
 	}
 	if s.scheduler != nil {
 		s.scheduler.adopt(w)
 	}
+	w.extras = choose.oneIn(2, "extras")
 	w.window = pick(choose, "window", 10*time.Millisecond, 0, time.Second)
 	w.locks = []string{"x", "x/y", "z"}[:1+choose("locks", 3)]
 	for _, name := range w.locks {
 		w.usage[name] = pick(choose, "usage", usages...)
 	}
 	names := []string{"a", "b", "c", "d"}[:2+choose("processes", 3)]
-	w.Tell("processes %v, fairness window %v, locks %v", names, w.window, w.usage)
+	w.Tell("processes %v, fairness window %v, session limit %d, locks %v", names, w.window, w.limit, w.usage)
 
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	for _, name := range names {
-		w.contenders = append(w.contenders, w.newProcess(name))
+		w.contenders = append(w.contenders, w.newProcess(name, choose))
 	}
-	w.operator, w.follower = w.newProcess(operatorName), w.newProcess(followerName)
+	w.operator, w.follower = w.newProcess(operatorName, choose), w.newProcess(followerName, choose)
 	return w
 }
 
-func (w *world) newProcess(name string) *process {
+func (w *world) newProcess(name string, choose chooser) *process {
 	p := &process{Process: w.NewProcess(name, name), root: actor.NewRootContext(w.systems.of(name), nil)}
-	w.startManager(p)
+	p.looksOut, p.follows = map[string]bool{}, map[string]bool{}
+	w.countDeadLetters(p)
+	w.startManager(p, choose.oneIn(3, "hosted"))
 	return p
 }
 
-func (w *world) startManager(p *process) {
-	m := &manager{process: p}
+func (w *world) startManager(p *process, hosted bool) {
+	m := &manager{process: p, number: len(w.managers), hosted: hosted}
 	p.manager, w.managers = m, append(w.managers, m)
 	b := w.recorder.wrap(w.connect(m), m)
 	if w.bug != nil {
 		b = w.bug(b)
 	}
+	options := []lock.Option{lock.WithFairnessWindow(w.window)}
+	if hosted {
+		options = append(options, lock.WithActorSystem(w.hostFor(m)))
+	}
 	var err error
-	if m.Manager, err = lock.New(b, lock.WithFairnessWindow(w.window)); err != nil {
+	if m.Manager, err = lock.New(b, options...); err != nil {
 		panic(err)
 	}
 }
@@ -204,6 +231,7 @@ type action struct {
 func (w *world) act(a action, choose chooser) {
 	w.locked(func() { a.run(w, choose) })
 	w.settle()
+	w.locked(w.noticeStoppedActors)
 	if w.Fake != nil {
 		w.locked(w.checkPromptness)
 	}

@@ -60,9 +60,7 @@ func (s *strayStore) unverified(lock string, done func(backend.Queue, error)) fu
 }
 
 func (s *strayStore) Watch(key string, done func(error)) func() {
-	if strings.HasSuffix(key, straySuffix) {
-		delete(s.strayIn, LockOf(key))
-	} else if !s.world.onStore(key) {
+	if !strings.HasSuffix(key, straySuffix) && !s.world.onStore(key) {
 		s.world.reach("a ticket goes between the listing and the watch")
 	}
 	return s.Session.Watch(key, done)
@@ -99,7 +97,7 @@ func (s panicky) List(lock string, rigor backend.Rigor, done func(backend.Queue,
 // asStep notes when a lock actor runs inline on a reply.
 func (s panicky) asStep(done func(backend.Queue, error)) func(backend.Queue, error) {
 	return func(queue backend.Queue, err error) {
-		if err == nil { // an error may be reported outside any step
+		if err == nil && !s.manager.hosted { // an error may be reported outside any step
 			s.manager.inLockActor.Store(true)
 			defer s.manager.inLockActor.Store(false)
 		}
