@@ -90,6 +90,7 @@ type Queue struct {
 	// Verified says that every entry is known to be a ticket. A store whose listings give only names may
 	// leave it false and include a stray entry that is named like a ticket. Verify, Watch and Read must treat
 	// the stray as gone. The caller passes over an entry that is still listed after one of them has said so.
+	// So such a store must never give a new ticket the key of one that has gone.
 	Verified bool
 }
 
