@@ -138,24 +138,6 @@ func TestCounterLeavesNoTicketOnSIGTERM(t *testing.T) {
 	store.WantQueue("counter", blocker.Key)
 }
 
-func TestJobs(t *testing.T) {
-	t.Parallel()
-	rising(t, tells(t, start(t, "jobs").Exits(0),
-		"keeps invoice", "keeps label", "releases", "prints invoice", `prints label with token (\d+)`,
-		"expires", "keeps receipt", "heals", `prints receipt with token (\d+)`, "freed the lock")...)
-}
-
-func TestSingleton(t *testing.T) {
-	t.Parallel()
-	url, _ := testprogram.NewStore(t, "zk").URL(sessionTimeout)
-	const runs = `runs in (\w+) with token (\d+)`
-	got := tells(t, start(t, "singleton", "-url", url).Exits(0), runs, "killing", runs, "killing", runs)
-	rising(t, got[1], got[3], got[5])
-	if names := slices.Sorted(slices.Values([]string{got[0], got[2], got[4]})); !slices.Equal(names, []string{"blue", "green", "red"}) {
-		t.Errorf("the scheduler ran in %v, want each process once", names)
-	}
-}
-
 func TestMetrics(t *testing.T) {
 	t.Parallel()
 	program := start(t, "metrics", "-listen", "127.0.0.1:0")

@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"log/slog"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/actorlock/actorlock/examples/internal/quiet"
+	"github.com/actorlock/actorlock/examples/internal/shutdown"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/memfake"
 )
@@ -26,23 +28,26 @@ type printer struct {
 func (p *printer) Receive(c actor.Context) {
 	switch message := c.Message().(type) {
 	case *actor.Started, *lock.Lost:
-		p.locks.Request(c, "printer")
+		p.locks.Request(c, "printer", lock.NotifyWanted())
 	case *lock.Granted:
 		p.lease = message.Lease
-		p.drain()
+		p.print()
+	case *lock.Wanted:
+		// Another process waits, or this one drains. The jobs that have come so far are still printed.
+		c.Poison(c.Self())
 	case *lock.Failed:
 		// A request with no time limit rides out outages, so this is final: the manager was closed, for one.
 		c.Stop(c.Self())
 	case job:
 		p.backlog = append(p.backlog, message)
-		if p.drain(); len(p.backlog) > 0 {
+		if p.print(); len(p.backlog) > 0 {
 			p.events <- fmt.Sprintf("keeps %s for later", message)
 		}
 	}
 }
 
-// drain asks the lease before each job, since a Lost message may be waiting in the mailbox. A nil lease is not held.
-func (p *printer) drain() {
+// print asks the lease before each job, since a Lost message may be waiting in the mailbox. A nil lease is not held.
+func (p *printer) print() {
 	for len(p.backlog) > 0 && p.lease.Err() == nil {
 		p.events <- fmt.Sprintf("prints %s with token %d", p.backlog[0], p.lease.Token())
 		p.backlog = p.backlog[1:]
@@ -50,13 +55,22 @@ func (p *printer) drain() {
 }
 
 func main() {
-	ctx := context.Background()
-	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
+	signalled, stop := shutdown.Signalled()
+	defer stop()
 	fake := memfake.New()
 	network := fake.Client("printer")
-	locks, err := lock.New(network, lock.WithActorSystem(system))
+	locks, err := lock.New(network)
 	check(err)
-	defer locks.Close(ctx)
+	go func() {
+		defer stop()
+		tell(locks, fake, network)
+	}()
+	<-signalled.Done()
+	check(shutdown.Gracefully(locks, 10*time.Second))
+}
+
+func tell(locks *lock.Manager, fake *memfake.Fake, network *memfake.Client) {
+	ctx, system := context.Background(), quiet.System()
 	rival, err := lock.New(fake)
 	check(err)
 	defer rival.Close(ctx)
@@ -89,7 +103,7 @@ func main() {
 	network.Heal()
 	hear()
 
-	check(system.Root.StopFuture(pid).Wait())
+	fmt.Println("the other process wants the lock again")
 	_, err = rival.Acquire(ctx, "printer")
 	check(err)
 	fmt.Println("the actor has stopped, which freed the lock")

@@ -1,100 +1,92 @@
-// Singleton runs one actor across three processes, and kills the process that has it, twice. It needs a server:
+// Singleton runs one actor across three processes that all call it, and kills the process that has it, twice.
+// It needs a server:
 //
 //	go run ./examples/singleton -url 'zk://127.0.0.1:2181/locks?session_timeout=4s'
 package main
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"log"
-	"log/slog"
-	"os"
-	"os/exec"
+	"strings"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"github.com/pkg/errors"
+	"github.com/asynkron/protoactor-go/remote"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/actorlock/actorlock/backend"
-	_ "github.com/actorlock/actorlock/etcdbackend"
 	"github.com/actorlock/actorlock/examples/internal/fleet"
+	"github.com/actorlock/actorlock/examples/internal/quiet"
 	"github.com/actorlock/actorlock/lock"
-	_ "github.com/actorlock/actorlock/zkbackend"
 )
 
 func main() {
-	url := flag.String("url", "zk://127.0.0.1:2181/locks", "the backend")
-	flag.Parse()
-	b, err := backend.Open(*url)
-	if err != nil {
-		log.Fatal(err)
-	}
-	m, err := lock.New(b)
-	if err != nil {
-		log.Fatal(err)
-	}
-	if name := fleet.Role(); name != "" {
-		err = member(m, name)
-	} else {
-		err = conduct(m)
-	}
-	if err != nil {
+	if err := fleet.Run(member, conduct); err != nil {
 		log.Fatal(err)
 	}
 }
 
-// member is what every process of the fleet runs, until it is killed.
-func member(m *lock.Manager, name string) error {
+// member is what every process of the fleet runs.
+func member(ctx context.Context, m *lock.Manager, name string) error {
 	scheduler := actor.PropsFromFunc(func(c actor.Context) {
-		if _, started := c.Message().(*actor.Started); started {
-			fmt.Println(name, lock.LeaseOf(c).Token())
+		switch c.Message().(type) {
+		case *emptypb.Empty:
+			c.Respond(wrapperspb.String(fmt.Sprint(name, " ", lock.LeaseOf(c).Token())))
+		case *actor.Stopping:
+			if lock.LeaseOf(c).Err() == nil {
+				fmt.Println("the scheduler saves its state in", name)
+			}
 		}
 	})
-	keeper, err := m.Singleton("scheduler", scheduler)
+	props, err := m.Singleton("scheduler", scheduler)
 	if err != nil {
 		return err
 	}
-	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
-	system.Root.Spawn(keeper)
-	select {}
+	system := quiet.System()
+	remote.NewRemote(system, remote.Configure("127.0.0.1", 0)).Start()
+	keeper := system.Root.Spawn(props)
+
+	for ctx.Err() == nil {
+		// Each process calls its own keeper, wherever the scheduler runs.
+		if reply, err := system.Root.RequestFuture(keeper, &emptypb.Empty{}, time.Second).Result(); err == nil {
+			fmt.Println("reached", name, reply.(*wrapperspb.StringValue).Value)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	return nil
 }
 
-// conduct starts the members, and kills each but the last once the scheduler has started in it.
-func conduct(m *lock.Manager) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-	defer cancel()
-	defer m.Close(ctx)
-	if err := m.Ready(ctx); err != nil {
+// conduct kills each process but the last, once the scheduler runs there and all the others have reached it.
+func conduct(ctx context.Context) error {
+	group, err := fleet.StartGroup("red", "green", "blue")
+	if err != nil {
 		return err
 	}
-	said, says, err := os.Pipe()
-	if err != nil {
-		return errors.WithStack(err)
-	}
-	members := map[string]*exec.Cmd{}
-	for _, name := range []string{"red", "green", "blue"} {
-		if members[name], err = fleet.Start(name, says); err != nil {
+	defer func() {
+		for _, words := range group.Stop() {
+			if words[0] != "reached" {
+				fmt.Println(strings.Join(words, " "))
+			}
+		}
+	}()
+	for callers := map[string]bool{}; ; {
+		words, err := group.Next(ctx)
+		if err != nil {
 			return err
 		}
-	}
-	says.Close()
-	for {
-		var name string
-		var token lock.Token
-		if _, err := fmt.Fscanln(said, &name, &token); err != nil {
-			return errors.Wrap(err, "the members have gone")
+		if words[0] != "reached" || !group.Has(words[1]) || !group.Has(words[2]) {
+			continue
 		}
-		fmt.Printf("the scheduler runs in %s with token %d\n", name, token)
-		if len(members) == 1 {
+		if callers[words[1]] = true; len(callers) < group.Size() {
+			continue
+		}
+		fmt.Printf("the scheduler runs in %s with token %s, and %d of %[3]d processes reach it\n", words[2], words[3], len(callers))
+		if group.Size() == 1 {
 			return nil
 		}
-		if leader, err := m.Leader(context.Background(), "scheduler"); err != nil || leader == nil || leader.PID != members[name].Process.Pid {
-			return errors.Errorf("%s does not hold the lock: %v, %v", name, leader, err)
-		}
-		fmt.Println("killing", name)
-		_ = members[name].Process.Kill()
-		_ = members[name].Wait()
-		delete(members, name)
+		fmt.Println("killing", words[2])
+		group.Kill(words[2])
+		clear(callers)
 	}
 }
