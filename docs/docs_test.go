@@ -39,7 +39,7 @@ func squeeze(code string) string { return strings.Join(strings.Fields(code), " "
 // Examples are compiled with their packages' tests, so code that stands in one compiles.
 func TestCodeComesFromExamples(t *testing.T) {
 	var compiled strings.Builder
-	for _, code := range read(t, "*/example*_test.go", "examples/*/*.go") {
+	for _, code := range read(t, "*/example*_test.go", "examples/*/*.go", "internal/rig/graintest/example_test.go") {
 		compiled.WriteString(squeeze(code))
 	}
 	for name, page := range read(t, "README.md", "docs/*.md") {

@@ -46,11 +46,15 @@ func (l *lookup) Get(id *cluster.ClusterIdentity) *actor.PID {
 	defer cancel()
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		placed := l.IdentityLookup.Get(id)
-		if holder := l.probe(placed); holder != nil {
+		holder, silence := l.probe(placed)
+		if holder != nil {
 			return holder
 		}
 		named := l.namedInTicket(id)
-		if holder := l.probe(named); holder != nil || placed == nil && named == nil {
+		if named == nil && (placed == nil || silence != nil) {
+			return placed // there is no other, and it may be busy or have no guard
+		}
+		if holder, _ := l.probe(named); holder != nil {
 			return holder
 		}
 		select {
@@ -61,9 +65,9 @@ func (l *lookup) Get(id *cluster.ClusterIdentity) *actor.PID {
 	}
 }
 
-func (l *lookup) probe(pid *actor.PID) *actor.PID {
+func (l *lookup) probe(pid *actor.PID) (holder *actor.PID, silence error) {
 	if pid == nil {
-		return nil
+		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), probePatience)
 	defer cancel()

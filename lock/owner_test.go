@@ -15,11 +15,7 @@ import (
 	"github.com/actorlock/actorlock/memfake"
 )
 
-func panicOn[M any](c actor.Context) {
-	if _, ok := c.Message().(M); ok {
-		panic("boom")
-	}
-}
+func panicOn[M any](c actor.Context) { panicIfA[M](c, c.Message()) }
 
 // before returns middleware that calls f ahead of the actor.
 func before(f func(c actor.Context, message any)) actor.PropsOption {
@@ -107,6 +103,13 @@ func TestOwnersPlaceAmongTheOptionsDoesNotMatter(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRequestMayBeMadeBeforeStarted(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m := newManager(t, fake)
+		hear[*lock.Granted](newProbe(t, m.Owner(), actor.WithOnInit(func(c actor.Context) { m.Request(c, "x") })))
+	})
 }
 
 func optionsIn(order string, named map[string]actor.PropsOption) (options []actor.PropsOption) {

@@ -72,8 +72,8 @@ func bounce(a *hook.Actor, envelope *actor.MessageEnvelope) {
 }
 
 // Probe returns the actor that would handle a message sent to pid: that one, or the holder that it relays to.
-// It waits while a guard waits, and returns nil if pid has stopped or ctx ends.
-func Probe(ctx context.Context, system *actor.ActorSystem, pid *actor.PID) *actor.PID {
+// It waits while a guard waits, and returns nil if pid has stopped. The only error is ctx's.
+func Probe(ctx context.Context, system *actor.ActorSystem, pid *actor.PID) (*actor.PID, error) {
 	answers := make(chan *actor.PID, 1)
 	replyTo := listen(system, func(reply *actor.MessageEnvelope) {
 		touched, _ := reply.Message.(*actor.Touched)
@@ -84,13 +84,13 @@ func Probe(ctx context.Context, system *actor.ActorSystem, pid *actor.PID) *acto
 	})
 	defer system.ProcessRegistry.Remove(replyTo)
 	if !hook.Send(system, pid, newProbe(replyTo)) {
-		return nil
+		return nil, nil
 	}
 	select {
 	case who := <-answers:
-		return who
+		return who, nil
 	case <-ctx.Done():
-		return nil
+		return nil, ctx.Err()
 	}
 }
 

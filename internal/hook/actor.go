@@ -25,6 +25,7 @@ type Actor struct {
 
 	process actor.Process
 	invoker actor.MessageInvoker
+	err     error
 
 	// Only the actor touches these.
 	restarting, stopping bool
@@ -76,12 +77,9 @@ func Of(c actor.ExtensionContext) *Actor {
 // ExtensionID implements ctxext.ContextExtension.
 func (*Actor) ExtensionID() ctxext.ContextExtensionID { return slot }
 
-// Err reports why a started Actor cannot do its job, if so. Only its gate's Admit, and Stop, work then.
+// Err reports, from its first message on, why an Actor cannot do its job, if so. Only its gate's Admit, and Stop, work then.
 func (a *Actor) Err() error {
-	if a.invoker == nil {
-		return errNoMailbox
-	}
-	return nil
+	return a.err
 }
 
 // Post puts a message in the mailbox, which may block or run the actor. Unlike a send to the PID, it cannot reach a
@@ -112,6 +110,9 @@ func (a *Actor) deliver(message any) {
 func outermost(next actor.ReceiverFunc) actor.ReceiverFunc {
 	return func(c actor.ReceiverContext, envelope *actor.MessageEnvelope) {
 		a := Of(c)
+		if a.invoker == nil {
+			a.err = errNoMailbox
+		}
 		switch envelope.Message.(type) {
 		case *actor.Started:
 			if a.restarting && a.Tenant != nil {
@@ -148,8 +149,8 @@ func (a *Actor) finish() {
 	}
 	if a.Gate != nil {
 		a.Gate.Stopped()
-		a.postSystem(&actor.ResumeMailbox{}) // after a panic, the gate would not see what is left
 	}
+	a.postSystem(&actor.ResumeMailbox{}) // after a panic, what is left would stay in the mailbox
 }
 
 func (a *Actor) postSystem(message any) { a.process.SendSystemMessage(a.Context.Self(), message) }

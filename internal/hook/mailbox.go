@@ -118,8 +118,7 @@ func (a *Actor) Soon(f func()) {
 	}
 }
 
-// Next, called in the actor, has it run f before the mailbox's next message. It runs even if the actor has stopped,
-// provided that there is a gate.
+// Next, called in the actor, has it run f before the mailbox's next message. It runs even if the actor has stopped.
 func (a *Actor) Next(f func()) {
 	if a.due = append(a.due, f); len(a.due) == 1 {
 		a.postSystem(step{})

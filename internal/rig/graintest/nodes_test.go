@@ -65,6 +65,7 @@ func TestOnNodes(t *testing.T) {
 		"calls to an active grain":   callsToAnActiveGrain,
 		"lock for each call":         lockForEachCall,
 		"singleton":                  singletonAcrossNodes,
+		"the manual":                 manual,
 	} {
 		run(name, s, onFake)
 	}
