@@ -25,8 +25,10 @@ func bounded() (context.Context, context.CancelFunc) {
 // A plan is all that a contender needs for one turn.
 type plan struct {
 	workload
-	scripts    [][]step
-	work       time.Duration
+	scripts [][]step
+	work    time.Duration
+	// firstLap is how many cycles a Go worker must finish for its first lap to count, if more than one.
+	firstLap   int
 	addr, root string
 }
 
@@ -188,5 +190,7 @@ func (w *worker) hold() {
 func (w *worker) finish() {
 	w.current.released = time.Since(w.load.began)
 	w.cycles = append(w.cycles, w.current)
-	w.lastRelease.Store(int64(w.current.released))
+	if len(w.cycles) >= w.load.firstLap {
+		w.lastRelease.Store(int64(w.current.released))
+	}
 }

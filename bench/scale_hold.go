@@ -23,6 +23,11 @@ func (r *scaleRun) hold(stores []store, most int) {
 		"Then all are taken again, and released under Drain. Growth is that of the three times together; linear is 10x.", callers),
 		"Backend", "Locks", "Heap a lock, bytes", "More goroutines", "Kept across a reconnect", "Acquire, ms", "Release, ms", "Drain, ms", "Growth")
 	for _, s := range stores {
+		// A cold server would make the smaller run slow, and the growth look good.
+		r.measure(s.backend, func(ctx context.Context, m *lock.Manager) ([]string, error) {
+			cells, _, err := holdMany(ctx, m, most/10, s.interrupt)
+			return cells, err
+		})
 		var before time.Duration
 		for _, n := range []int{most / 10, most} {
 			t.row(append([]string{s.title, strconv.Itoa(n)}, r.measure(s.backend, func(ctx context.Context, m *lock.Manager) ([]string, error) {

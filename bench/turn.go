@@ -20,12 +20,15 @@ type turn struct {
 	timing
 }
 
-type timing struct{ work, warmUp, window time.Duration }
+type timing struct {
+	work, warmUp, window time.Duration
+	firstLap             int // see plan
+}
 
 // suited stretches a turn where the usual one would miss the steady state.
 func (t timing) suited(svc service, w workload, c contender) timing {
 	if w.locks == manyNames && c.name == lingering {
-		t.warmUp *= 10 // It must have taken every name once.
+		t.firstLap = w.locks/(w.sessions*w.workers) + 5 // Every name must have been taken once.
 	}
 	if w.locks == together {
 		t.window *= 4 // A peer's cycle can take a fifth of a second.
@@ -57,7 +60,7 @@ var turnsTaken atomic.Int64
 
 // take runs the turn on a root of its own, and leaves the server as it found it.
 func (t turn) take(s server) (result, error) {
-	p := plan{workload: t.workload, scripts: t.workload.scripts(t.round), work: t.work, addr: t.link.addr, root: fmt.Sprint("/t", turnsTaken.Add(1))}
+	p := plan{workload: t.workload, scripts: t.workload.scripts(t.round), work: t.work, firstLap: t.firstLap, addr: t.link.addr, root: fmt.Sprint("/t", turnsTaken.Add(1))}
 	var dirs []string
 	if t.contender.dirsMade && !p.fresh {
 		dirs = p.lockNames()
