@@ -77,6 +77,7 @@ type Scheduler[C any] struct {
 	queues   [classes]Queued[C] // the heads of rings
 	all      load
 	looking  load  // the part of all that is Inspection
+	holding  bool  // creations stay queued
 	starting bool  // a goroutine is on its way to take a batch
 	contests int   // batches in a row that several classes were ready to lead
 	favoured Class // led the last fair turn
@@ -126,6 +127,14 @@ func (s *Scheduler[C]) Add(class Class, call C) *Queued[C] {
 		s.sender.Fail(call, err)
 	}
 	return q
+}
+
+// HoldCreations keeps calls of the class Creation in their queue, where they can be cancelled, or lets them go again.
+func (s *Scheduler[C]) HoldCreations(hold bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holding = hold
+	s.wake()
 }
 
 // Cancel fails the call with [backend.ErrUnavailable] if it is still queued, and otherwise does nothing.
@@ -204,6 +213,14 @@ func (s *Scheduler[C]) first(class Class) *Queued[C] {
 	return nil
 }
 
+// next is first, unless the class is held.
+func (s *Scheduler[C]) next(class Class) *Queued[C] {
+	if class == Creation && s.holding {
+		return nil
+	}
+	return s.first(class)
+}
+
 // readyClasses counts the classes that could lead a batch now.
 func (s *Scheduler[C]) readyClasses() (n int) {
 	if state := s.life.status.Load().State; state == backend.Connecting || state.Over() {
@@ -223,7 +240,7 @@ func (s *Scheduler[C]) ready(class Class) bool {
 		return false
 	}
 	free := s.all.batches < s.limits.Batches || s.all.calls < s.limits.LightLoad && class != Inspection
-	return s.first(class) != nil && free && s.room(class) > 0
+	return s.next(class) != nil && free && s.room(class) > 0
 }
 
 // room is how many more bytes a class may put in flight.
@@ -257,7 +274,7 @@ func (s *Scheduler[C]) chooseLead() Class {
 func (s *Scheduler[C]) take(lead Class, batch []C) (_ []C, bytes int) {
 	room := min(s.room(lead), s.limits.BatchBytes)
 	for _, class := range [...]Class{lead, HandOff, Upkeep, Creation} {
-		for q := s.first(class); q != nil; q = s.first(class) {
+		for q := s.next(class); q != nil; q = s.next(class) {
 			if len(batch) > 0 && (len(batch) == s.limits.BatchCalls || q.size > room-bytes) {
 				return batch, bytes
 			}

@@ -105,6 +105,15 @@ func TestScheduler(t *testing.T) {
 		w.add("h1")
 		w.want("0:i1 0:h1 1:i2")
 	})
+	bubble(t, "held creations let the rest pass", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{Batches: 1})
+		w.calls.HoldCreations(true)
+		w.add("c1 h1 i1")
+		w.life.Update(connect)
+		time.Sleep(5 * time.Second)
+		w.calls.HoldCreations(false)
+		w.want("0:h1 1:i1 5:c1")
+	})
 	bubble(t, "no class waits for ever", func(t *testing.T) {
 		w := newWire(t, backendkit.Limits{BatchCalls: 1, Batches: 1})
 		w.add(strings.Repeat("h u c i ", 100))
