@@ -9,6 +9,7 @@ import (
 	"github.com/actorlock/actorlock/backend"
 	_ "github.com/actorlock/actorlock/etcdbackend"
 	"github.com/actorlock/actorlock/lock"
+	_ "github.com/actorlock/actorlock/pgbackend"
 	_ "github.com/actorlock/actorlock/zkbackend"
 )
 

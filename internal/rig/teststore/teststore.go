@@ -15,6 +15,8 @@ import (
 	"github.com/actorlock/actorlock/internal/rig/faultproxy"
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/memfake"
+	"github.com/actorlock/actorlock/pgbackend"
+	"github.com/actorlock/actorlock/pgbackend/pgtest"
 	"github.com/actorlock/actorlock/zkbackend"
 	"github.com/actorlock/actorlock/zkbackend/zktest"
 )
@@ -51,11 +53,21 @@ var Servers = []Server{
 			return etcdbackend.New(etcdbackend.Config{Endpoints: []string{addr}, Root: root, SessionTimeout: timeout})
 		},
 	},
+	{
+		Name: "postgres",
+		addr: once(func() (*pgtest.Server, error) {
+			return pgtest.Start(pgtest.Options{Settings: []string{"max_connections=500"}})
+		}),
+		open: func(addr, root string, timeout time.Duration) (backend.Backend, error) {
+			url := "postgres://postgres@" + addr + "/postgres?sslmode=disable"
+			return pgbackend.New(pgbackend.Config{URL: url, Schema: root[1:], SessionTimeout: timeout})
+		},
+	},
 }
 
 var (
 	roots   atomic.Int64
-	started = make(chan func(), 2)
+	started = make(chan func(), 3)
 )
 
 type process interface {
