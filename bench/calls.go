@@ -48,7 +48,7 @@ func timeCalls(out io.Writer, svc service, s server, n int) error {
 		"the clients send meanwhile. Round trips are the time of one call over a link of %v, divided by that, so they include some work.\n", svc.title, callRuns, slowLink)
 	r := &callRun{
 		table: newTable(out, "Call", "Time, ms", "Requests", "Round trips"), ctx: ctx, server: s, proxy: proxy,
-		url: urlOf(svc.scheme, proxy.Addr(), "/calls") + "?session_timeout=40s", // for few heartbeats
+		url: urlOf(svc.scheme, proxy.Addr(), "/calls") + "&session_timeout=40s", // for few heartbeats
 	}
 	for _, scene := range []func(){
 		func() { r.onQueue(n) }, func() { r.onManyLocks(4 * n) }, func() { r.onElection(n, min(n, cmp.Or(svc.mostSessions, n))) },

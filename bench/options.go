@@ -42,10 +42,10 @@ func parseOptions(args []string, log io.Writer) (options, error) {
 	}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	flags.SetOutput(log)
-	o.backends.define(flags, "backend", "servers; mem is for -scale only", "mem", "zk", "etcd")
+	o.backends.define(flags, "backend", "servers; mem is for -scale only", "mem", "zk", "etcd", "postgres")
 	o.links.define(flags, "link", "links to the server", loopback, delayed)
 	o.workloads.define(flags, "workload", "workloads", workloadNames...)
-	usual := []string{blocking, lingering, "zk.Lock", "curator", "mutex"}
+	usual := []string{blocking, lingering, "zk.Lock", "curator", "mutex", "advisory", "row"}
 	o.contenders.define(flags, "contender", "contenders, or all", append(usual, variants...)...)
 	o.contenders.chosen = usual
 	flags.IntVar(&o.rounds, "rounds", 3, "turns for each contender")

@@ -38,7 +38,13 @@ func ours(scheme string) []contender {
 	}
 }
 
-func urlOf(scheme, addr, root string) string { return scheme + "://" + addr + root }
+// urlOf returns a URL with a query, so that more parameters can follow an &.
+func urlOf(scheme, addr, root string) string {
+	if scheme == "postgres" {
+		return postgresURL(addr, root)
+	}
+	return scheme + "://" + addr + root + "?"
+}
 
 func closeManager(m *lock.Manager) {
 	ctx, cancel := bounded()

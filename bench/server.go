@@ -22,6 +22,7 @@ type service struct {
 var services = []service{
 	{scheme: "zk", title: "ZooKeeper", start: startZooKeeper, jit: true, sweepInterval: 500 * time.Millisecond},
 	{scheme: "etcd", title: "etcd", start: startEtcd},
+	{scheme: "postgres", title: "PostgreSQL", start: startPostgres, mostSessions: 100},
 }
 
 // A server is a running service with fsync on.
