@@ -15,5 +15,5 @@ var (
 	// ErrNoAnswer ends a wait that was for the backend, and not for another request.
 	ErrNoAnswer = fmt.Errorf("%w: no answer", backend.ErrUnavailable)
 
-	errBroken = errors.New("its ticket was deleted from outside")
+	errBroken = errors.New("its ticket was deleted, from outside or by the server")
 )

@@ -11,7 +11,7 @@ func (m *Machine) kept() *ticket {
 
 // linger keeps a ticket whose last lease is over.
 func (m *Machine) linger(t *ticket) {
-	m.lingering, m.lingerUntil = t, m.clock.Now.Add(t.linger)
+	m.lingering, m.lingerSince = t, m.now
 	m.watchNow(t)
 }
 
@@ -26,7 +26,7 @@ func (StopLingering) applyTo(m *Machine) { m.neverLinger = true }
 
 // letGoIfNeeded ends a ticket's lingering: it is in use again, may no longer be kept, or has had its time.
 func (m *Machine) letGoIfNeeded() {
-	if t := m.lingering; t != nil && (!t.unused() || t != m.kept() || !m.clock.Now.Before(m.lingerUntil)) {
+	if t := m.lingering; t != nil && (!t.unused() || t != m.kept() || m.since(m.lingerSince) >= t.linger) {
 		m.lingering = nil
 		m.dropIfUnused(t)
 	}

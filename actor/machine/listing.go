@@ -28,11 +28,18 @@ func (l listing) covers(t *ticket) bool { return t.known != 0 && t.known <= l.ca
 
 // listIfNeeded is step 2 of the recipe.
 func (m *Machine) listIfNeeded() {
-	if len(m.waiting) == 0 && len(m.raises) == 0 && !m.unsettled() && !m.looksOut() {
+	if len(m.waiting)+len(m.held) == 0 && !m.unsettled() {
 		m.cancel(&m.listing.Call)
-		m.inquiry = nil
-	} else if rigor, needed := m.nextListing(); needed && m.listing.Call == 0 {
-		m.listing = List{m.tick(), rigor}
+		m.inquiry, m.gone = nil, nil // with none of our tickets in it, the queue may start again with the same keys
+	} else if rigor, needed := m.nextListing(); needed {
+		m.list(rigor)
+	}
+}
+
+// list asks for a listing, unless one is in flight.
+func (m *Machine) list(rigor backend.Rigor) {
+	if m.listing.Call == 0 {
+		m.listing, m.listedAt = List{m.tick(), rigor}, m.now
 		m.emit(m.listing)
 	}
 }

@@ -35,6 +35,9 @@ type Clock struct {
 	Deadline time.Time
 }
 
+// A moment is the time since a machine's first Step. It is a third of the size of a time.Time.
+type moment time.Duration
+
 // Machine is the state of one lock in one process. It is not safe for concurrent use.
 type Machine struct {
 	window time.Duration
@@ -52,53 +55,64 @@ type Machine struct {
 	waiting  []*ticket
 	held     []*ticket
 	deleting []*ticket
-	full     bool // the session has refused the first unsent ticket, and no ticket has moved since
 
 	lingering   *ticket // held, with no request
-	lingerUntil time.Time
-	neverLinger bool
+	lingerSince moment
 
-	front      verdict  // on waiting[0]; the tickets behind it cannot be granted before it
-	watches    []probe  // on what blocks waiting[0]
-	queueWatch Call     // in flight, or 0
-	listing    List     // in flight, or zero
-	inquiry    *inquiry // in flight, or nil
-	gone       []probe  // entries that were called gone, and when, until a later listing lacks them
-	obstacle   obstacle
+	// These calls are in flight, or zero.
+	listing    List
+	listedAt   moment
+	inquiry    *inquiry
+	watches    []probe // on what blocks waiting[0]
+	queueWatch Call
+
+	gone     []probe // entries that were called gone, and when, until a later listing lacks them
+	obstacle obstacle
 
 	lastCall     Call
-	lastAnswer   Call      // when a listing last arrived, or 0 if an outage has come since
-	lastGiveUp   Call      // when a ticket was last given up or lost
-	lastGrant    time.Time // of a ticket
-	lastPosition int64     // the greatest position at which a ticket was granted
+	lastAnswer   Call   // when a listing last arrived, or 0 if an outage has come since
+	lastGiveUp   Call   // when a ticket was last given up or lost
+	lastPosition int64  // the greatest in any token
+	busyUntil    moment // some windows after a ticket was last granted
 
-	clock   Clock
+	front       verdict // on waiting[0]; the tickets behind it cannot be granted before it
+	full        bool    // the session has refused the first unsent ticket, and no ticket has moved since
+	neverLinger bool
+
+	lapsed  bool // the session's deadline has passed
+	start   time.Time
+	now     moment
 	effects []Effect
 }
 
 // New returns an idle Machine. owner goes into its tickets' IDs, and must differ from that of every other
-// Machine on the lock. A request may share a ticket that was first sent less than window ago.
+// Machine on the lock. A request may share a ticket for as long as no other process
+// can have waited behind it for window.
 func New(owner uint64, window time.Duration) *Machine {
 	return &Machine{window: window, ids: idSource{owner: owner}}
 }
 
 // Step applies an event, and returns the effects to carry out in order. They are valid until the next Step.
 func (m *Machine) Step(clock Clock, event Event) []Effect {
+	if m.start.IsZero() {
+		m.start = clock.Now
+	}
+	m.now, m.lapsed = moment(clock.Now.Sub(m.start)), !clock.Now.Before(clock.Deadline)
 	clear(m.effects)
-	m.clock, m.effects = clock, m.effects[:0]
-	m.noteObstacle()
+	m.effects = m.effects[:0]
 	event.applyTo(m)
 	m.letGoIfNeeded()
 	m.tendWanted()
 	m.listIfNeeded()
 	m.createIfNeeded()
+	m.noteObstacle()
 	return m.effects
 }
 
 // Reminder returns how long after the last Step the machine wants Elapsed, or 0 if it does not.
 func (m *Machine) Reminder() time.Duration {
 	if m.lingering != nil {
-		return m.lingerUntil.Sub(m.clock.Now)
+		return m.lingering.linger - m.since(m.lingerSince)
 	}
 	return m.gathering()
 }
@@ -128,6 +142,8 @@ func (m *Machine) cancel(call *Call) {
 		*call = 0
 	}
 }
+
+func (m *Machine) since(then moment) time.Duration { return time.Duration(m.now - then) }
 
 func (m *Machine) tick() Call {
 	m.lastCall++

@@ -30,12 +30,47 @@ func TestAWakeUpIsNotAGrant(t *testing.T) {
 func TestRequestsWithinTheWindowShareATicket(t *testing.T) {
 	s := beginHolding(t)
 	s.wait(window - 1)
-	s.acquire(2).then("watch a1 now")
+	s.acquire(2).then("watch a1 now", "list current")
 	s.wait(1)
 	s.acquire(3).then("create a2")
 	s.created("a2", "@3 a1 x a2").then("watch x")
 	s.release(1).then("finish 1", "grant 2 token 1.1 on a1")
 	s.release(2).then("unwatch a1", "delete a1")
+}
+
+func TestAListingThatShowsNoWaiterOpensANewWindow(t *testing.T) {
+	halfway := func(t *testing.T) *story {
+		s := beginHolding(t)
+		s.wait(window/2 - 1)
+		s.acquire(2).then("watch a1 now")
+		s.wait(1)
+		s.acquire(3).then("list current")
+		s.acquire(4).nothing()
+		s.wait(window / 4)
+		return s
+	}
+	t.Run("from when it began", func(t *testing.T) {
+		s := halfway(t)
+		s.listed("@1 a1").nothing()
+		s.wait(window*3/4 - 1)
+		s.acquire(5).then("list current")
+		s.wait(1)
+		s.acquire(6).then("create a2")
+	})
+	t.Run("but not if it shows one", func(t *testing.T) {
+		s := halfway(t)
+		s.listed("@2 a1 x").nothing()
+		s.acquire(5).nothing()
+		s.wait(window / 4)
+		s.acquire(6).then("create a2")
+	})
+	t.Run("or may be stale", func(t *testing.T) {
+		s := beginHolding(t)
+		s.wait(window)
+		s.askWanted(1).then("list")
+		s.listed("@1 a1").then("watch queue @1")
+		s.acquire(2).then("wanted 1", "unwatch queue", "create a2")
+	})
 }
 
 func TestOnlyTheNewestTicketIsSharedAndOnlyByItsLike(t *testing.T) {

@@ -43,6 +43,7 @@ func (e Acquire) applyTo(m *Machine) {
 	}
 	if t.phase == held {
 		m.watchNow(t)
+		m.keepOpen(t)
 		m.serve(t)
 	}
 	if e.Report && first {
@@ -117,7 +118,7 @@ func (m *Machine) holder(id RequestID) *request {
 // serve grants a held ticket to its next request, or to all of them if they are readers.
 func (m *Machine) serve(t *ticket) {
 	for t.canServe() {
-		if !m.clock.Now.Before(m.clock.Deadline) {
+		if m.lapsed {
 			m.emit(EndSession{errs.ErrDeadline})
 			return
 		}

@@ -2,7 +2,6 @@ package machine
 
 import (
 	"slices"
-	"time"
 
 	"github.com/actorlock/actorlock/backend"
 )
@@ -16,8 +15,7 @@ func (e SessionEnded) applyTo(m *Machine) {
 	for _, t := range m.deleting {
 		m.answerLeaver(t, nil)
 	}
-	m.deleting, m.full, m.listing, m.gone = nil, false, List{}, nil
-	m.lastAnswer, m.lastGrant = 0, time.Time{}
+	m.deleting, m.full, m.listing, m.lastAnswer, m.busyUntil = nil, false, List{}, 0, 0
 	m.lastPosition = 0 // a replaced backend may start again
 	m.ids.disownAll()
 	for e.Refused && m.unsent.Len() > 0 {

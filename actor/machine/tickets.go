@@ -22,11 +22,11 @@ type ticket struct {
 	holders []*request
 	leaver  *request
 
-	phase     phase
-	element   *list.Element // while unsent
-	firstSent time.Time
-	id        uuid.UUID
-	key       string
+	element *list.Element // while unsent
+	// opened is when its fairness window began. Whoever waits behind it queued later than that.
+	opened moment
+	id     uuid.UUID
+	key    string
 	// call is the ticket's own call in flight: the Create, the holder's Watch or the Delete.
 	call Call
 	// known is when its Create reported. Only a listing begun later can say that the ticket is not there.
@@ -37,9 +37,10 @@ type ticket struct {
 	turn     int           // the next lease's
 	linger   time.Duration // of the latest lease
 
+	phase     phase
 	cancelled bool // its Create was, so that "unavailable" does not mean an outage
 	watched   bool // its holder's Watch is not put off
-	yields    bool // somebody may be waiting, so it must not linger
+	yields    bool // somebody may be waiting, so it neither lingers nor opens a new window
 	sealed    bool // it serves nobody else, and nobody overtakes it
 	inDoubt   bool // a Delete may have worked, so that "gone" no longer means a loss
 }
@@ -68,12 +69,20 @@ const (
 func (m *Machine) ticketFor(mode backend.Mode, data string) *ticket {
 	t := m.newest()
 	if t != nil && t.mode == mode && t.data == data && t.hasRoom() &&
-		(t.phase == unsent || m.clock.Now.Sub(t.firstSent) < m.window || t == m.kept()) {
+		(t.phase == unsent || m.since(t.opened) < m.window || t == m.kept()) {
 		return t
 	}
 	t = &ticket{mode: mode, data: data, phase: unsent}
 	t.element = m.unsent.PushBack(t)
 	return t
+}
+
+// keepOpen is for a held ticket that a request has just joined. Late in its window it looks for waiters, as a
+// listing that shows none opens a new window. Otherwise the lock would idle while the next ticket is made.
+func (m *Machine) keepOpen(t *ticket) {
+	if m.since(t.opened) >= m.window/2 && t.hasRoom() && !t.yields && t != m.kept() {
+		m.list(backend.Current)
+	}
 }
 
 func (m *Machine) newest() *ticket {
@@ -108,7 +117,7 @@ func (m *Machine) createIfNeeded() {
 	}
 	t := m.unsent.Front().Value.(*ticket)
 	m.detach(t)
-	t.phase, t.id, t.call, t.firstSent = creating, m.ids.next(), m.tick(), m.clock.Now
+	t.phase, t.id, t.call, t.opened = creating, m.ids.next(), m.tick(), m.now
 	m.creating = t
 	m.emit(Create{t.call, t.id, t.mode, t.data})
 }
@@ -119,7 +128,7 @@ func (m *Machine) gathering() time.Duration {
 	if len(m.waiting) < busyWaiting || m.unsent.Len() != 1 || m.newest().mode.Permits > 0 {
 		return 0
 	}
-	return max(0, busyWindows*min(m.window, time.Hour)-m.clock.Now.Sub(m.lastGrant))
+	return max(0, -m.since(m.busyUntil))
 }
 
 // detach takes a ticket out of its phase.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/actorlock/actorlock/backend"
 )
@@ -122,7 +123,7 @@ func (m *Machine) hold(t *ticket, position int64) {
 	}
 	m.detach(t)
 	t.phase, t.position, m.lastPosition = held, position, max(m.lastPosition, position)
-	m.lastGrant = m.clock.Now
+	m.busyUntil = m.now + moment(busyWindows*min(m.window, time.Hour))
 	if t.mode.Permits > 0 {
 		t.turn = t.place // permits granted at one position still get different tokens
 	}

@@ -64,6 +64,14 @@ func TestAnEntryIsPassedOverOnlyInAListingBegunAfterItWent(t *testing.T) {
 	s.listed("@4 a1 a2 unverified").then("grant 1 token 4.0 on a1", "watch own a1", "list")
 }
 
+func TestWhatWasGoneIsForgottenWithTheLastTicket(t *testing.T) {
+	s := beginWaiting(t)
+	s.woken("x").then("list")
+	s.withdraw(1).then("finish 1 busy", "delete a1", "cancel list")
+	s.acquire(2).then("create a2")
+	s.created("a2", "@9 x a2 unverified").then("watch x")
+}
+
 func TestAVerifiedListingHasNoStrays(t *testing.T) {
 	s := beginWaiting(t)
 	s.woken("x").then("list")

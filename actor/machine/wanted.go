@@ -36,9 +36,9 @@ func (m *Machine) waitsLocally() bool {
 		next != nil && !next.unused() && m.heldAgainst(next.mode)
 }
 
-// lookOut looks for a waiter in a listing. If there is none, it watches for the queue to change.
+// lookOut looks in a listing for a waiter behind the held tickets.
 func (m *Machine) lookOut(l listing) {
-	if !m.looksOut() || !l.covers(last(m.held)) {
+	if len(m.held) == 0 || !l.covers(last(m.held)) {
 		return
 	}
 	if evidence := m.firstWaiter(l); evidence != nil {
@@ -46,7 +46,12 @@ func (m *Machine) lookOut(l listing) {
 		if len(m.curious) > 0 {
 			m.inquire(l, evidence, inquiry{wanted: true})
 		}
-	} else if l.whole && m.queueWatch == 0 {
+		return
+	}
+	if l.whole && l.current {
+		last(m.held).opened = m.listedAt
+	}
+	if l.whole && m.looksOut() && m.queueWatch == 0 {
 		m.queueWatch = m.tick()
 		m.emit(WatchQueue{m.queueWatch, l.Position})
 	}
