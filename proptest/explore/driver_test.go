@@ -16,9 +16,10 @@ import (
 type node struct {
 	book
 	identity
-	part part
-	id   int32
-	idle bool
+	part      part
+	id        int32
+	idle      bool
+	lingering time.Duration // for how much longer
 
 	parent *node
 	clock  machine.Clock
@@ -36,11 +37,12 @@ type identity struct {
 
 // An input is an event in terms that hold for every history of a node, whatever numbers its Calls have.
 type input struct {
-	listing int32
-	kind    kind
-	index   uint8 // of the request or the call
-	outcome outcome
-	lapsed  bool
+	listing  int32
+	position int32 // of a raise
+	kind     kind
+	index    uint8 // of the request or the call
+	outcome  outcome
+	lapsed   bool
 }
 
 type outcome uint8
@@ -50,27 +52,41 @@ const (
 	gone
 	unavailable
 	unknown
+	marked
+	full
 )
 
-var outcomes = [...]error{gone: backend.ErrGone, unavailable: backend.ErrUnavailable, unknown: backend.ErrUnknown}
+var outcomes = [...]error{
+	gone: backend.ErrGone, unavailable: backend.ErrUnavailable, unknown: backend.ErrUnknown,
+	marked: backend.ErrMarked, full: backend.ErrSessionFull,
+}
 
 // A step is what an input does to a node.
 type step struct {
 	to *node
 	// from gives each of to's calls its index before the step, or -1 if it is new.
-	from        []int
-	grants      []grant
-	overtakes   bool // a request was granted after a later one
-	loses       bool // a lease ended as lost
-	endsSession bool
-	said        []machine.Effect
-	violation   error
+	from           []int
+	grants, raised []grant
+	sealed         ticket
+	changesSession bool
+	overtakes      bool // a request was granted after a later one
+	loses          bool // a lease ended as lost
+	endsSession    bool
+	said           []machine.Effect
+	violation      error
 }
 
 type grant struct {
-	ticket ticket
-	token  int32
+	ticket  ticket
+	token   int32
+	request uint8
 }
+
+// The clock moves by parts of fairWindow, which never add up to lingerTime.
+const (
+	fairWindow = time.Second
+	lingerTime = time.Minute
+)
 
 // driver runs the machines of a world, as package actor does, and remembers every step.
 type driver struct {
@@ -96,7 +112,7 @@ func (d *driver) replay(n *node) *machine.Machine {
 		if d.world.window == closed {
 			return machine.New(uint64(n.owner), 0)
 		}
-		return machine.New(uint64(n.owner), time.Second)
+		return machine.New(uint64(n.owner), fairWindow)
 	}
 	m := d.replay(n.parent)
 	m.Step(n.clock, n.event)
@@ -121,13 +137,18 @@ func (d *driver) take(s *step, n *node, in input) (violation error) {
 	}()
 	next := &node{book: n.clone(), identity: n.identity, parent: n, late: slices.Clip(n.late)}
 	next.clock = machine.Clock{Now: n.clock.Now, Deadline: n.clock.Now.Add(time.Hour)}
-	if in.kind == acquireLate {
-		next.clock.Now = next.clock.Now.Add(time.Second)
+	switch {
+	case in.kind == elapse:
+		next.clock.Now = next.clock.Now.Add(n.lingering)
+	case in.kind == acquireLate && d.world.window == halving:
+		next.clock.Now = next.clock.Now.Add(fairWindow / 2)
+	case in.kind == acquireLate:
+		next.clock.Now = next.clock.Now.Add(fairWindow)
 	}
 	if in.lapsed {
 		next.clock.Deadline = next.clock.Now
 	}
-	next.event = d.translate(next, in)
+	next.event = d.translate(s, next, in)
 	bug := d.world.bug
 	if bug.input != nil {
 		bug.input(n, &next.clock, &next.event)
@@ -149,7 +170,12 @@ func (d *driver) take(s *step, n *node, in input) (violation error) {
 	for _, c := range next.calls {
 		s.from = append(s.from, n.indexOf(c.tag))
 	}
-	next.idle = m.Idle()
+	if next.idle = m.Idle(); d.world.lingers {
+		next.lingering = m.Reminder()
+	}
+	if next.lingering > 0 && (next.idle || in.kind == elapse || in.kind == stopLingering || in.kind == interrupt) {
+		return errors.New("a ticket goes on lingering")
+	}
 	var err error
 	s.to, err = d.intern(next, m)
 	return err
@@ -180,26 +206,44 @@ func (d *driver) intern(n *node, m *machine.Machine) (*node, error) {
 }
 
 // translate returns the event for an input, and enters it in the node's book.
-func (d *driver) translate(n *node, in input) machine.Event {
+func (d *driver) translate(s *step, n *node, in input) machine.Event {
 	id := machine.RequestID(in.index)
 	switch in.kind {
 	case acquire, acquireLate:
 		ask := d.world.processes[n.owner][id]
-		n.requests[id].stage = asking
-		return machine.Acquire{Request: id, Mode: modes[ask.mode], Try: ask.try}
+		n.requests[id] = request{stage: asking, owed: ask.extras & reports}
+		e := machine.Acquire{Request: id, Mode: modes[ask.mode], Try: ask.try, Report: ask.does(reports)}
+		if ask.does(lingers) {
+			e.Linger = lingerTime
+		}
+		return e
+	case raiseLevel, raiseAbove:
+		r := n.use(id, raises)
+		r.token = max(r.token+2, in.position*backend.TokensPerPosition+1)
+		return machine.Raise{Request: id, Token: int64(r.token)}
+	case askWanted:
+		n.use(id, wonders)
+		return machine.AskWanted{Request: id}
+	case elapse:
+		return machine.Elapsed{}
+	case stopLingering:
+		return machine.StopLingering{}
 	case withdraw:
 		return machine.Withdraw{Request: id}
 	case release:
-		n.requests[id].stage = releasing
-		n.late = append(n.late, machine.Release{Request: id})
-		return machine.Release{Request: id}
+		t, sealed := n.requests[id].ticket, d.world.processes[n.owner][id].does(seals)
+		if n.requests[id] = (request{stage: releasing, ticket: t}); sealed {
+			s.sealed, n.reordered = t, true
+		}
+		n.late = append(n.late, machine.Release{Request: id}, machine.AskWanted{Request: id}, machine.Raise{Request: id})
+		return machine.Release{Request: id, Sealed: sealed}
 	case interrupt:
 		return machine.Interrupted{Err: backend.ErrUnavailable}
 	case endSession:
 		for _, c := range n.calls {
 			n.late = append(n.late, c.reply(backend.Queue{}, nil))
 		}
-		n.calls, n.unsettled = nil, false
+		n.calls, n.unsettled, n.haunted = nil, false, d.world.peaceful
 		return machine.SessionEnded{Err: backend.ErrSessionEnded}
 	}
 	c := n.calls[in.index]
@@ -207,7 +251,10 @@ func (d *driver) translate(n *node, in input) machine.Event {
 	if c.verb == create && in.outcome == unknown || c.settles && in.outcome == done {
 		n.unsettled = c.verb == create
 	}
-	return c.reply(d.listings.values[in.listing].report(c.rigor == backend.Inspection || d.world.verified), outcomes[in.outcome])
+	if in.outcome == marked {
+		s.sealed, n.reordered = c.ticket, true
+	}
+	return c.reply(d.listings.values[in.listing].report(d.world.verified), outcomes[in.outcome])
 }
 
 func (s *step) String() (text string) {

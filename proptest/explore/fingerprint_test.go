@@ -3,6 +3,7 @@ package explore
 import (
 	"cmp"
 	"encoding/binary"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -19,7 +20,6 @@ type walker struct {
 	*printer
 	node     *node
 	pointers []uintptr
-	now      reflect.Value
 	roles    *roles
 }
 
@@ -34,7 +34,8 @@ const (
 	anID
 	aKey
 	aTicket
-	aTime
+	aToken
+	aMoment
 	everSet
 )
 
@@ -48,32 +49,40 @@ var rolesByType = map[reflect.Type]role{
 	reflect.TypeFor[machine.Call](): aCall,
 	reflect.TypeFor[uuid.UUID]():    anID,
 	reflect.TypeFor[ticket]():       aTicket,
-	reflect.TypeFor[time.Time]():    aTime,
+	reflect.TypeFor[error]():        everSet,
 }
 
 // newRoles is all that the search assumes about the inside of a machine. TestClassesLoseNothing checks it.
 func newRoles(w *world, literal bool) *roles {
 	byName := map[string]role{
 		// Each Step overwrites these.
-		"Machine.clock": ignored, "Machine.effects": ignored,
-		// This only says when to give memory back.
-		"Map.peak": ignored,
+		"Machine.now": ignored, "Machine.lapsed": ignored, "Machine.effects": ignored,
+		// The driver moves the clock past this in one step.
+		"Machine.lingerSince": ignored,
 		// These are constant, or counters whose next value is above all others.
-		"idSource.owner": ignored, "idSource.serial": ignored, "Machine.lastCall": ignored,
+		"idSource.owner": ignored, "idSource.serial": ignored, "Machine.lastCall": ignored, "Machine.start": ignored,
 
-		"Machine.lastPosition": aPosition, "ticket.position": aPosition,
-		"idSource.disowned": aSerial, "ticket.key": aKey, "watch.key": aKey,
+		"Machine.lastPosition": aPosition, "ticket.position": aPosition, "raise.position": aPosition, "call.position": aPosition,
+		"request.token": aToken, "ticket.opened": aMoment, "Machine.listedAt": aMoment,
+		"idSource.disowned": aSerial, "ticket.key": aKey, "probe.key": aKey,
 	}
 	// No run lasts long enough for a lock to stop being busy, and it takes four requests to make it so.
-	byName["Machine.lastGrant"] = ignored
+	byName["Machine.busyUntil"] = ignored
 	if slices.ContainsFunc(w.processes, func(asks []ask) bool { return len(asks) >= 4 }) {
-		byName["Machine.lastGrant"] = everSet
+		byName["Machine.busyUntil"] = everSet
 	}
-	// But for tries, these only choose which of two errors a withdrawal gets.
 	if !literal {
-		byName["Machine.lastAnswer"] = ignored
-		if !w.has(func(a ask) bool { return a.try }) {
-			byName["request.arrived"] = ignored
+		// Each listing overwrites this. In between, it is only for an error's text.
+		byName["ticket.place"] = ignored
+		if !w.lingers && w.window != halving {
+			byName["ticket.yields"] = ignored
+		}
+		// But for tries, these only choose a withdrawal's error, and only in a peaceful world can that be wrong.
+		if !w.peaceful {
+			byName["Machine.lastAnswer"], byName["Machine.obstacle"] = ignored, ignored
+			if !w.has(func(a ask) bool { return a.try }) {
+				byName["request.arrived"] = ignored
+			}
 		}
 	}
 	return &roles{byName, map[reflect.Type][]role{}}
@@ -91,7 +100,7 @@ func (r *roles) of(t reflect.Type) []role {
 }
 
 func (d *driver) fingerprint(n *node, m *machine.Machine, roles *roles) part {
-	w := walker{printer: d.print(int(n.owner)), node: n, now: reflect.ValueOf(n.clock.Now), roles: roles}
+	w := walker{printer: d.print(int(n.owner)), node: n, roles: roles}
 	// Nothing can happen to a process that is through.
 	if !w.flag(n.idle && len(n.calls) == 0 && n.count(finished) == len(n.requests)) {
 		w.value(reflect.ValueOf(m))
@@ -123,8 +132,10 @@ func (w *walker) field(v reflect.Value, r role) {
 		w.ticket(ticket{uint8(v.Field(0).Uint()), uint8(v.Field(1).Uint()), mode(v.Field(2).Uint())})
 	case everSet:
 		w.flag(!v.IsZero())
-	case aTime:
-		w.flag(v.Equal(w.now)) // the clock moves by a whole window or not at all
+	case aToken:
+		w.token(int32(v.Int()))
+	case aMoment:
+		w.number(uint64(min(time.Duration(w.node.clock.Now.UnixNano()-v.Int()), fairWindow)))
 	}
 }
 
@@ -138,17 +149,19 @@ func (w *walker) value(v reflect.Value) {
 		w.flag(v.Bool())
 	case kind == reflect.String:
 		w.text(v.String())
+	case kind == reflect.Struct && strings.HasPrefix(v.Type().Name(), "Map["):
+		w.table(v)
 	case kind == reflect.Struct:
 		for i, r := range w.roles.of(v.Type()) {
-			w.field(v.Field(i), r)
+			if r != aMoment || momentCounts(v) {
+				w.field(v.Field(i), r)
+			}
 		}
 	case kind == reflect.Slice || kind == reflect.Array:
 		w.number(uint64(v.Len()))
 		for i := range v.Len() {
 			w.value(v.Index(i))
 		}
-	case kind == reflect.Map:
-		w.entries(v)
 	case kind == reflect.Pointer:
 		w.pointer(v)
 	case kind == reflect.Interface:
@@ -166,13 +179,27 @@ func (w *walker) text(s string) {
 	w.out = append(w.out, s...)
 }
 
-func (w *walker) entries(v reflect.Value) {
-	keys := v.MapKeys()
-	slices.SortFunc(keys, func(a, b reflect.Value) int { return cmp.Compare(a.Uint(), b.Uint()) })
-	w.number(uint64(len(keys)))
-	for _, key := range keys {
-		w.value(key)
-		w.value(v.MapIndex(key))
+// momentCounts reports whether a machine has a listing in flight, or a ticket has been sent.
+func momentCounts(v reflect.Value) bool {
+	if v.Type() == reflect.TypeFor[machine.Machine]() {
+		return !v.FieldByName("listing").FieldByName("Call").IsZero()
+	}
+	return v.FieldByName("element").IsNil()
+}
+
+// table prints the entries of a table.Map in order, wherever it keeps them.
+func (w *walker) table(v reflect.Value) {
+	entries := map[uint64]reflect.Value{}
+	for key, value := range v.FieldByName("rest").Seq2() {
+		entries[key.Uint()] = value
+	}
+	if v.FieldByName("hasOne").Bool() {
+		entries[v.FieldByName("key").Uint()] = v.FieldByName("value")
+	}
+	w.number(uint64(len(entries)))
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		w.number(key)
+		w.value(entries[key])
 	}
 }
 

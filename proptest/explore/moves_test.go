@@ -8,7 +8,7 @@ import (
 
 const (
 	maxProcesses = 4
-	maxCalls     = 7
+	maxCalls     = 10
 )
 
 // A scene is one state of a whole world.
@@ -34,7 +34,7 @@ type process struct {
 const (
 	sent    = 0
 	applied = -1
-	missed  = -2 // a Delete found nothing
+	missed  = -2 // a Delete or a Verify found nothing
 )
 
 type session uint8
@@ -61,11 +61,19 @@ const (
 	reply
 	sweep
 	endSession
+	// So must these, but nobody should have to wait for them while the lock is free.
 	release
+	elapse
 
 	// These may happen, so progress must not depend on them.
 	acquire
 	acquireLate
+	raiseLevel
+	raiseAbove
+	askWanted
+	stopLingering
+	dropCall
+	plant
 	listView
 	landUnsettled
 	landAbandoned
@@ -81,16 +89,19 @@ const (
 	lapse
 	rob
 	lag
+	mark
+	refuseFull
 
 	kinds
 )
 
-func (k kind) certain() bool { return k <= release }
+func (k kind) certain() bool { return k <= elapse }
+func (k kind) prompt() bool  { return k < release }
 func (k kind) fault() bool   { return k >= loseReply }
 
 // local reports whether a move concerns one process alone.
 func (k kind) local() bool {
-	return k == acquire || k == acquireLate || k == release || k == reply || k == endSession
+	return k == acquire || k == acquireLate || k == release || k == elapse || k == reply || k == endSession
 }
 
 // moves appends all that can happen next.
@@ -114,22 +125,30 @@ func (x *explorer) moves(s *scene, moves []move) []move {
 		for i, r := range n.requests {
 			next := r.stage == unasked && (i == 0 || n.requests[i-1].stage != unasked)
 			offer(next, acquire, i)
-			offer(next && x.world.window == closing && !n.idle, acquireLate, i)
+			offer(next && (x.world.window == closing || x.world.window == halving && owner == 0) && !n.idle, acquireLate, i)
 			offer(r.stage == holding, release, i)
+			offer(r.may.does(raises), raiseLevel, i)
+			offer(r.may.does(raises), raiseAbove, i)
+			offer(r.may.does(wonders), askWanted, i)
 			offer(r.stage == asking, withdraw, i)
 			offer(r.stage == asking && x.world.processes[owner][i].try, interrupt, i)
 		}
+		offer(n.lingering > 0, elapse, 0)
+		offer(n.lingering > 0, stopLingering, 0)
+		offer(n.lingering > 0, interrupt, 0)
 		served := p.session != expired
 		for i, c := range n.calls {
 			state, write := p.replies[i], c.verb == create || c.verb == remove
-			offer(served && write && state == sent, apply, i)
+			offer(served && (write || c.verb == verify) && state == sent, apply, i)
 			offer(served && (c.verb == create && state == applied || c.verb == list && state == sent), listAll, i)
 			offer(served && c.verb == create && state == applied && s.store.has(c.ticket), listAhead, i)
 			offer(served && c.verb == list && state == sent && c.rigor == backend.Plain && p.view != 0, listView, i)
-			offer(state > 0 || c.verb == remove && state != sent || c.verb >= watch && !s.store.has(c.ticket), reply, i)
+			offer(s.store.hasReply(c, state), reply, i)
+			offer(c.cancelled && state == sent, dropCall, i)
 			// A fault is reported at once. A report that takes its time is the same fault, later.
 			offer(write && state <= 0, loseReply, i)
 			offer(state == sent, refuseCall, i)
+			offer(x.world.tight && c.verb == create && state == sent, refuseFull, i)
 		}
 		offer(served && p.unsettled != ticket{}, landUnsettled, 0)
 		offer(p.abandoned != ticket{}, landAbandoned, 0)
@@ -144,12 +163,30 @@ func (x *explorer) moves(s *scene, moves []move) []move {
 				offer(e.fate == orphaned, sweep, i)
 				offer(e.fate == doomed, landDelete, i)
 				offer(e.fate == standing, rob, i)
+				offer(x.world.marks && e.fate == standing && !e.marked, mark, i)
 				queued = queued || e.fate == standing
 			}
 		}
 		offer(queued && p.view == 0, lag, 0)
+		offer(x.world.stray && owner == 0 && s.store.find(x.world.strayTicket()) < 0, plant, 0)
 	}
 	return moves
+}
+
+// strayTicket is named like the first request's ticket.
+func (w *world) strayTicket() ticket { return ticket{strayOwner, 1, w.processes[0][0].mode} }
+
+func (s *store) hasReply(c call, state int32) bool {
+	switch c.verb {
+	case create, list:
+		return state > 0
+	case remove, verify:
+		return state != sent
+	case watchQueue:
+		return int64(s.position) > c.position
+	default:
+		return !s.has(c.ticket) || c.verb == watchOwn && s.entries[s.find(c.ticket)].marked
+	}
 }
 
 // play makes a move, and returns the first rule that it breaks.
@@ -159,11 +196,21 @@ func (x *explorer) play(s *scene, m move) error {
 		s.faults++
 	}
 	switch m.kind {
-	case acquire, acquireLate, release, withdraw, interrupt:
+	case acquire, acquireLate, release, withdraw, interrupt, elapse, raiseLevel, askWanted, stopLingering:
+		if m.kind == acquireLate && x.world.window == halving {
+			s.store.passHalfAWindow(m.index)
+		}
 		return x.tell(s, m.process, input{kind: m.kind, index: m.index})
+	case raiseAbove:
+		s.store.elsewhere = max(s.store.position, s.store.elsewhere) + 1
+		return x.tell(s, m.process, input{kind: m.kind, index: m.index, position: s.store.elsewhere})
+	case plant:
+		s.store.create(x.world.strayTicket(), stray)
+	case mark:
+		s.store.entries[m.index].marked = true
 	case apply, listAll, listAhead, listView:
 		x.serve(s, m)
-	case reply, loseReply, refuseCall:
+	case reply, loseReply, refuseCall, refuseFull, dropCall:
 		return x.answer(s, m)
 	case sweep, landDelete:
 		s.store.remove(int(m.index))
@@ -194,13 +241,13 @@ func (x *explorer) play(s *scene, m move) error {
 // still grant it, so its entry stays for the checks. One that had to wait must never be granted.
 func (x *explorer) rob(s *scene, m move) {
 	p, e := &s.processes[m.process], &s.store.entries[m.index]
-	if x.nodes[p.node].holds(e.ticket) || admits(x.holders(s), e.mode) {
+	if x.nodes[p.node].keeps(e.ticket) || admits(x.holders(s), e.mode) {
 		e.fate = broken
 	} else {
 		s.store.forget(int(m.index))
 	}
 	p.robbed = true
-	s.store.position++
+	s.store.write()
 }
 
 // serve is the store's side of a call.
@@ -221,6 +268,9 @@ func (x *explorer) serve(s *scene, m move) {
 	case c.verb == create:
 		s.store.create(c.ticket, standing)
 		*state = applied
+	case c.verb == verify && s.store.has(c.ticket):
+		*state = applied
+		return
 	case s.store.has(c.ticket):
 		s.store.remove(s.store.find(c.ticket))
 		*state = applied
@@ -236,8 +286,10 @@ func (x *explorer) answer(s *scene, m move) error {
 	c, state := x.nodes[p.node].calls[m.index], p.replies[m.index]
 	in := input{kind: reply, index: m.index}
 	switch {
-	case m.kind == refuseCall:
+	case m.kind == refuseCall, m.kind == dropCall:
 		in.outcome = unavailable
+	case m.kind == refuseFull:
+		in.outcome = full
 	case m.kind == loseReply:
 		in.outcome = unknown
 		if state != sent || p.session == expired {
@@ -252,7 +304,9 @@ func (x *explorer) answer(s *scene, m move) error {
 		in.outcome = gone
 	case state > 0:
 		in.listing = state
-	case c.verb >= watch && x.shows(p.view, c.ticket):
+	case c.verb == watchOwn && s.store.has(c.ticket):
+		in.outcome = marked
+	case c.verb == watchQueue, c.verb >= watch && x.shows(p.view, c.ticket):
 		p.view = 0
 	}
 	return x.tell(s, m.process, in)
@@ -295,7 +349,7 @@ func (x *explorer) tell(s *scene, owner uint8, in input) error {
 			p.replies[i] = before[from]
 		}
 	}
-	if err := checkStep(s, p, in, step); err != nil {
+	if err := checkStep(s, owner, in, step); err != nil {
 		return err
 	}
 	if step.endsSession {
@@ -313,7 +367,7 @@ func (x *explorer) tidy(s *scene, owner uint8) {
 	}
 	for i, e := range slices.Backward(s.store.queue()) {
 		shown := func(listing int32) bool { return x.shows(listing, e.ticket) }
-		if e.owner == owner && e.fate == broken && !n.holds(e.ticket) && !shown(p.view) && !slices.ContainsFunc(p.replies[:], shown) {
+		if e.owner == owner && e.fate == broken && !n.keeps(e.ticket) && !shown(p.view) && !slices.ContainsFunc(p.replies[:], shown) {
 			s.store.forget(i)
 		}
 	}

@@ -64,7 +64,8 @@ func newExplorer(w *world, shapes *table[string]) *explorer {
 	x.listings.intern(listing{position: -1}) // so that 0 means none
 	var first state
 	for i := range w.processes {
-		if slices.EqualFunc(slices.Concat(w.processes[i:], w.processes[:i]), w.processes, slices.Equal) {
+		alike := slices.EqualFunc(slices.Concat(w.processes[i:], w.processes[:i]), w.processes, slices.Equal)
+		if i == 0 || alike && !w.stray && w.window != halving {
 			x.firsts = append(x.firsts, i)
 		}
 		first.processes[i] = x.internProcess(&process{node: x.start(uint8(i)).id})
@@ -200,8 +201,15 @@ var descriptions = [kinds]string{
 	sweep:         "the store removes a ticket of an old session",
 	endSession:    "the session ends",
 	release:       "request {index} releases",
+	elapse:        "the time to linger is over",
+	raiseLevel:    "request {index} raises its token within its position",
+	raiseAbove:    "request {index} raises its token to another lock's new position",
+	askWanted:     "request {index} asks whether it is wanted",
+	stopLingering: "lingering is stopped",
+	dropCall:      "the cancelled {call} is dropped",
+	plant:         "a stray appears",
 	acquire:       "request {index} asks",
-	acquireLate:   "the fairness window closes, and request {index} asks",
+	acquireLate:   "time passes, and request {index} asks",
 	listView:      "the lagging server answers the {call}",
 	landUnsettled: "the Create whose outcome was unknown applies",
 	landAbandoned: "a Create of an old session applies",
@@ -214,6 +222,8 @@ var descriptions = [kinds]string{
 	interrupt:     "FAULT: the backend is interrupted",
 	lapse:         "FAULT: the deadline passes",
 	rob:           "FAULT: a ticket is deleted from outside",
+	mark:          "FAULT: a ticket is marked",
+	refuseFull:    "FAULT: the {call} reports ErrSessionFull",
 	lag:           "FAULT: the server starts to lag",
 }
 

@@ -107,7 +107,11 @@ func (p *printer) token(n int32) {
 }
 
 func (p *printer) serial(owner, serial uint64) {
-	p.number(uint64((int(owner) + p.processes - p.viewer) % p.processes))
+	if int(owner) < p.processes {
+		p.number(uint64((int(owner) + p.processes - p.viewer) % p.processes))
+	} else {
+		p.number(owner)
+	}
 	p.tickets = append(p.tickets, owner*lane+serial)
 }
 
@@ -161,12 +165,17 @@ func (x *explorer) internStore(s *store) int32 {
 		}
 		p := x.print(first)
 		p.position(int64(s.position))
+		p.position(int64(s.elsewhere))
 		for _, above := range s.above {
 			p.token(above)
 		}
 		for _, e := range s.queue() {
 			p.ticket(e.ticket)
 			p.number(uint64(e.fate))
+			p.flag(e.marked)
+			p.flag(e.sealed)
+			p.number(uint64(e.age))
+			p.number(uint64(e.barred))
 			p.token(e.above)
 			p.token(e.below)
 		}

@@ -33,6 +33,11 @@ type ticket struct {
 	mode          mode
 }
 
+// strayOwner is no process in a world with a stray.
+const strayOwner = maxProcesses - 1
+
+func (w *world) isStray(t ticket) bool { return w.stray && t.owner == strayOwner }
+
 func processName(owner uint8) string { return string(rune('a' + owner)) }
 
 func (t ticket) String() string { return processName(t.owner) + strconv.Itoa(int(t.serial)) }
@@ -56,20 +61,27 @@ const (
 	doomed        // a Delete whose outcome is unknown may yet remove it
 	orphaned      // its session is over, so it will go
 	broken        // deleted from outside; the entry stays while its owner cannot know
+	stray         // only named like a ticket
 )
 
 type entry struct {
 	ticket
-	fate fate
+	fate   fate
+	marked bool
+	sealed bool // no conflicting lease may be granted while it exists
+	// age counts the first process's half windows since it was made, and barred is that process's first request
+	// to come a whole window late, or 0.
+	age, barred uint8
 	// A token granted on this ticket must lie strictly between these.
 	above, below int32
 }
 
 // store is one lock's queue, and what the checks must remember of past tokens.
 type store struct {
-	entries  [maxTickets]entry
-	length   int32
-	position int32
+	entries   [maxTickets]entry
+	length    int32
+	position  int32
+	elsewhere int32 // the position of another lock
 	// above is that of the next ticket in each mode.
 	above [len(modes)]int32
 }
@@ -82,18 +94,20 @@ func (s *store) find(t ticket) int {
 
 func (s *store) has(t ticket) bool {
 	i := s.find(t)
-	return i >= 0 && s.entries[i].fate != broken
+	return i >= 0 && s.entries[i].fate < broken
 }
 
 func (s *store) create(t ticket, f fate) {
-	s.entries[s.length] = entry{t, f, s.above[t.mode], math.MaxInt32}
+	s.entries[s.length] = entry{ticket: t, fate: f, above: s.above[t.mode], below: math.MaxInt32}
 	s.length++
-	s.position++
+	s.write()
 }
+
+func (s *store) write() { s.position, s.elsewhere = max(s.position, s.elsewhere)+1, 0 }
 
 func (s *store) remove(i int) {
 	s.forget(i)
-	s.position++
+	s.write()
 }
 
 func (s *store) forget(i int) {
@@ -127,6 +141,17 @@ func (s *store) fence(i int, token int32) bool {
 		}
 	}
 	return granted.above < token && token < granted.below
+}
+
+// passHalfAWindow moves the first process's clock, just before it makes a request.
+func (s *store) passHalfAWindow(request uint8) {
+	for i, e := range s.queue() {
+		if e.owner != 0 && e.barred == 0 {
+			if s.entries[i].age++; s.entries[i].age == 2 {
+				s.entries[i].barred = request
+			}
+		}
+	}
 }
 
 // A listing is the queue at one moment.
@@ -163,7 +188,7 @@ func (l *listing) report(verified bool) backend.Queue {
 
 // mayWatch reports whether target blocks one of owner's tickets: as the nearest that conflicts with it, or
 // as one of the n nearest to a permit. It does not use machine.Blockers, which is under test.
-func (l *listing) mayWatch(owner uint8, target ticket) bool {
+func (w *world) mayWatch(l *listing, owner uint8, target ticket) bool {
 	for i, own := range l.queue() {
 		if own.owner != owner {
 			continue
@@ -174,7 +199,7 @@ func (l *listing) mayWatch(owner uint8, target ticket) bool {
 			if t == target && (conflict && !conflictBetween || between < modes[own.mode].Permits) {
 				return true
 			}
-			if t.owner != owner {
+			if t.owner != owner && !w.isStray(t) {
 				between, conflictBetween = between+1, conflictBetween || conflict
 			}
 		}

@@ -12,6 +12,7 @@ package explore
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -25,12 +26,16 @@ import (
 type world struct {
 	// cast has a word for each process, and in it a letter for each request: w is a writer, r a reader,
 	// p one of two permits, q one of three, and a capital is a try. A process makes its requests in
-	// this order, at any time or never.
+	// this order, at any time or never. Signs after a letter add to it: see [extras].
 	cast   string
 	faults int // at most, of any kinds, in one run
 	window window
 	// verified makes every listing so, as on etcd.
 	verified bool
+	// marks and tight allow two more faults: a ticket is marked, and a session is full.
+	marks, tight bool
+	// stray lets an entry that is no ticket appear in the queue, and stay.
+	stray bool
 	// dawdles lets a process run on past its deadline, while its session is renewed or expired.
 	dawdles bool
 	// literal keeps apart the states that would count as one.
@@ -38,12 +43,30 @@ type world struct {
 	bug     bug
 
 	processes [][]ask
+	peaceful  bool // all of its requests can hold at once
+	lingers   bool
 }
 
 type ask struct {
 	mode mode
 	try  bool
+	extras
 }
+
+// extras has a bit for each of these signs, in their order.
+type extras uint8
+
+const signs = "+!^?~"
+
+const (
+	reports extras = 1 << iota // + asks for Blocked
+	seals                      // ! is released as sealed
+	raises                     // ^ may raise its token
+	wonders                    // ? may ask whether it is wanted
+	lingers                    // ~ lingers
+)
+
+func (e extras) does(some extras) bool { return e&some != 0 }
 
 // window says whether a request may share a ticket that was sent before it came.
 type window string
@@ -52,15 +75,16 @@ const (
 	closed  window = "closed"  // never
 	open    window = "open"    // always
 	closing window = "closing" // either
+	halving window = "halving" // the first process's clock moves by half a window, and order is checked
 )
 
 func (w world) String() string {
 	name := fmt.Sprintf("%s,faults=%d,%s", strings.ReplaceAll(w.cast, " ", "-"), w.faults, w.window)
-	if w.verified {
-		name += ",verified"
-	}
-	if w.dawdles {
-		name += ",dawdles"
+	flags := map[string]bool{"verified": w.verified, "marks": w.marks, "tight": w.tight, "stray": w.stray, "dawdles": w.dawdles}
+	for _, flag := range slices.Sorted(maps.Keys(flags)) {
+		if flags[flag] {
+			name += "," + flag
+		}
 	}
 	return name
 }
@@ -69,11 +93,18 @@ func (w world) withProcesses() *world {
 	for word := range strings.FieldsSeq(w.cast) {
 		var asks []ask
 		for _, letter := range word {
-			i := strings.IndexRune("wrpqWRPQ", letter)
-			asks = append(asks, ask{mode(i % len(modes)), i >= len(modes)})
+			if i := strings.IndexRune("wrpqWRPQ", letter); i >= 0 {
+				asks = append(asks, ask{mode: mode(i % len(modes)), try: i >= len(modes)})
+			} else {
+				asks[len(asks)-1].extras |= 1 << strings.IndexRune(signs, letter)
+			}
 		}
 		w.processes = append(w.processes, asks)
 	}
+	asks := slices.Concat(w.processes...)
+	first := modes[asks[0].mode]
+	w.peaceful = !w.has(func(a ask) bool { return a.mode != asks[0].mode }) && (first.Shared || len(asks) <= max(1, first.Permits))
+	w.lingers = w.has(func(a ask) bool { return a.does(lingers) })
 	return &w
 }
 
@@ -102,6 +133,29 @@ var smallWorlds = []world{
 	{cast: "P P P", window: closed},
 	{cast: "Rw W", window: closing},
 	{cast: "wW w", window: closing},
+
+	{cast: "w+w+ w+", faults: 1, window: open},
+	{cast: "w!w!w w", window: closing},
+	{cast: "r!rw", window: closing},
+	{cast: "ww w", faults: 1, window: open, marks: true},
+	{cast: "w^w w", window: closing},
+	{cast: "w^ w", faults: 1, window: closed},
+	{cast: "r^rw", window: closing},
+	{cast: "w?w? w", window: closing},
+	{cast: "w? w", faults: 1, window: closed},
+	{cast: "r? r w", window: closed},
+	{cast: "p? p p", window: closed},
+	{cast: "r? R", faults: 1, window: closed},
+	{cast: "p? P", window: closed, stray: true},
+	{cast: "W?", window: closed, stray: true},
+	{cast: "Ww w", window: open, stray: true},
+	{cast: "wr", faults: 1, window: closed, tight: true},
+	{cast: "rR", faults: 1, window: closed, tight: true},
+	{cast: "w~w~", faults: 1, window: closed, marks: true},
+	{cast: "w~ w", faults: 1, window: closed, marks: true},
+	{cast: "w~ w~W~", window: closed},
+	{cast: "r~w~ r~", window: closed},
+	{cast: "www w", window: halving},
 }
 
 var largeWorlds = []world{
@@ -122,6 +176,22 @@ var largeWorlds = []world{
 	{cast: "pP P", faults: 1, window: closed},
 	{cast: "wW W", faults: 1, window: closing},
 	{cast: "Rw rW", window: closing},
+
+	{cast: "w!w w", faults: 1, window: closing, marks: true},
+	{cast: "r!rw", faults: 1, window: closing},
+	{cast: "w^w^ w", faults: 1, window: closing},
+	{cast: "r^r^w", window: closing},
+	{cast: "rrw", faults: 2, window: closed, tight: true},
+	{cast: "ppP", faults: 1, window: closed, tight: true},
+	{cast: "w~w~ w", faults: 1, window: closed, marks: true},
+	{cast: "r?w? w", faults: 1, window: closed},
+	{cast: "p? p P", window: closed, stray: true},
+	{cast: "wW w", faults: 1, window: closing, stray: true},
+	{cast: "wr w", faults: 1, window: closed, tight: true},
+	{cast: "w~w~ w~", faults: 2, window: closed, dawdles: true},
+	{cast: "w~^w~!w~? w", window: closed},
+	{cast: "r~r~ w~", faults: 1, window: closed},
+	{cast: "www w", faults: 1, window: halving},
 }
 
 func TestSmallWorlds(t *testing.T) {
@@ -158,10 +228,19 @@ func exploreWorld(t *testing.T, w world, shapes *table[string]) *explorer {
 
 func TestEveryKindOfMoveIsMade(t *testing.T) {
 	t.Parallel()
-	alone := exploreWorld(t, world{cast: "wW", faults: 1, window: closing, dawdles: true}, &table[string]{})
-	pair := exploreWorld(t, world{cast: "w w", faults: 1, window: closed}, &table[string]{})
+	var played [kinds]int
+	for _, w := range []world{
+		{cast: "wW", faults: 1, window: closing, dawdles: true},
+		{cast: "w w", faults: 1, window: closed},
+		{cast: "w^?~", faults: 1, window: closed, marks: true, tight: true},
+		{cast: "w", window: closed, stray: true},
+	} {
+		for k, n := range exploreWorld(t, w, &table[string]{}).played {
+			played[k] += n
+		}
+	}
 	for k, description := range descriptions {
-		if alone.played[k]+pair.played[k] == 0 {
+		if played[k] == 0 {
 			t.Errorf("never played: %s", description)
 		}
 	}
@@ -174,6 +253,8 @@ func TestClassesLoseNothing(t *testing.T) {
 		{cast: "ww", faults: 2, window: open},
 		{cast: "p p p", window: closed},
 		{cast: "wR r", window: closing},
+		{cast: "w^~ w?", window: closed, stray: true},
+		{cast: "www", window: halving},
 	} {
 		t.Run(w.String(), func(t *testing.T) {
 			t.Parallel()
