@@ -119,8 +119,10 @@ func TestNoLeaseIsGrantedOnATicketThatWasDeleted(t *testing.T) {
 			}()
 		}
 		synctest.Wait()
+		go func() { rival = acquire(t, b, "x") }() // ahead of the ticket on which the sharers queue again
+		synctest.Wait()
 		fake.Break("x")
-		rival = acquire(t, b, "x")
+		synctest.Wait()
 		wantError(t, first.Release(t.Context()), lock.ErrLost)
 		synctest.Wait()
 		equal(t, "functions that ran beside the rival", len(results), 0)
