@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
 	"runtime/debug"
@@ -25,7 +26,7 @@ type deliberateBug struct {
 	patch    patch
 }
 
-// A patch replaces text in a file of the machine. BUG in the replacement is true when its bug is the chosen one.
+// A patch replaces text in a file of the library. BUG in the replacement is true when its bug is the chosen one.
 type patch struct{ file, text, replacement string }
 
 var deliberateBugs = []deliberateBug{
@@ -35,14 +36,39 @@ var deliberateBugs = []deliberateBug{
 	{name: "retrying a create blindly", caughtBy: "no orphans", because: "tickets are left", wrapper: retryBlindly},
 	{name: "a deadline that runs late", caughtBy: "exclusion", because: "holds .* together with", wrapper: lateDeadline},
 	{name: "granting on a wake-up without listing", caughtBy: "exclusion", because: "holds .* together with", patch: patch{
-		"watches.go", "if e.Err != nil && !backend.Transient(e.Err) {",
-		"if BUG && e.Err == nil { m.hold(m.waiting[0], m.lastPosition+1, 0) } else if e.Err != nil && !backend.Transient(e.Err) {",
+		"actor/machine/watches.go", "m.front = unjudged",
+		"if m.front = unjudged; BUG && err == nil { m.hold(m.waiting[0], m.lastPosition+1, 0); return }",
 	}},
 	{name: "not checking that our own ticket exists", caughtBy: "exclusion", because: "a listing that does not show its ticket", patch: patch{
-		"listing.go", "} else if l.covers(t) {", "} else if l.covers(t) && !(BUG && t.phase == waiting && t.key != \"\") {",
+		"actor/machine/listing.go", "} else if l.covers(t) {", "} else if l.covers(t) && !(BUG && t.phase == waiting && t.key != \"\") {",
 	}},
 	{name: "a token that repeats on a local hand-off", caughtBy: "fencing", because: "have the same token", patch: patch{
-		"requests.go", "t.turn++", "if !BUG { t.turn++ }",
+		"actor/machine/requests.go", "t.turn++", "if !BUG { t.turn++ }",
+	}},
+	{name: "forgetting a session that opens during Close", caughtBy: "good guest", because: "after Close the store has", patch: patch{
+		"internal/session/session.go", "if tooLate {", "if tooLate && BUG { return } else if tooLate {",
+	}},
+	{name: "closing under a running function", caughtBy: "one at a time", because: "while .*Do.* still", patch: patch{
+		"internal/claim/shutdown.go", "c.releaseUntended()", "if BUG { c.free() } else { c.releaseUntended() }",
+	}},
+	{name: "closing under an actor's message", caughtBy: "one at a time", because: "while .*Request.* still", patch: patch{
+		"internal/owner/request.go", "r.owner.actor.WhenIdle(h.claim.Release)",
+		"if BUG && h.work == nil { h.claim.Release() }; r.owner.actor.WhenIdle(h.claim.Release)",
+	}},
+	{name: "letting a marked ticket go under running work", caughtBy: "one at a time", because: "still", patch: patch{
+		"internal/claim/holding.go", "c.setTimer(breakGrace, c.Release)", "if BUG { c.free() } else { c.setTimer(breakGrace, c.Release) }",
+	}},
+	{name: "handing on a ticket that nobody watches", caughtBy: "loss signal", because: "which nobody watches", patch: patch{
+		"actor/machine/requests.go", "m.watchNow(t)", "if !BUG { m.watchNow(t) }",
+	}},
+	{name: "keeping creates that nobody wants", caughtBy: "good guest", because: "has not cancelled its create", patch: patch{
+		"actor/calls.go", "return s.Create(ticket, done)", "if cancel := s.Create(ticket, done); !BUG { return cancel }; return nil",
+	}},
+	{name: "one lock's token for several", caughtBy: "fencing", because: "has the greater token|the same token", patch: patch{
+		"internal/claim/asking.go", "p.grant.Token < c.token && !p.raising", "!BUG && p.grant.Token < c.token && !p.raising",
+	}},
+	{name: "handing on a ticket whose name was read", caughtBy: "fencing", because: "guards the transactions", patch: patch{
+		"actor/machine/requests.go", "if e.Sealed {", "if e.Sealed && !BUG {",
 	}},
 }
 
@@ -73,8 +99,8 @@ func TestDeliberateBugs(t *testing.T) {
 
 // hunt simulates until the expected check fails. TestSimulator shows that none does without a bug.
 func (bug deliberateBug) hunt(t *testing.T) {
-	const cases = 500
-	expected := regexp.MustCompile("^" + bug.caughtBy + ": .*" + bug.because)
+	const cases = 1000
+	expected := regexp.MustCompile("^" + bug.caughtBy + ": .*(" + bug.because + ")")
 	simulate := world.Simulator(t, bug.wrapper)
 	for seed := range cases {
 		violations := simulate(world.Scripts.Example(seed)).Violations()
@@ -86,7 +112,7 @@ func (bug deliberateBug) hunt(t *testing.T) {
 	t.Errorf("%d cases gave no violation like %q", cases, expected)
 }
 
-// buildPatched builds these tests once, over a machine that has all the patches.
+// buildPatched builds these tests once, over a library that has all the patches.
 func buildPatched(t *testing.T) (binary string) {
 	must := func(err error) {
 		if err != nil {
@@ -94,18 +120,20 @@ func buildPatched(t *testing.T) (binary string) {
 			t.Fatal(err)
 		}
 	}
-	machine, err := filepath.Abs(filepath.Join("..", "..", "actor", "machine"))
+	root, err := filepath.Abs(filepath.Join("..", ".."))
 	must(err)
-	sources := map[string]string{"chosen.go": `package machine; import "os"; var chosenBug = os.Getenv("` + bugVariable + `")`}
+	sources := map[string]string{}
 	for _, bug := range deliberateBugs {
 		if bug.wrapper != nil {
 			continue
 		}
 		p := bug.patch
 		if sources[p.file] == "" {
-			source, err := os.ReadFile(filepath.Join(machine, p.file))
+			source, err := os.ReadFile(filepath.Join(root, p.file))
 			must(err)
 			sources[p.file] = string(source)
+			dir := path.Dir(p.file)
+			sources[dir+"/chosen.go"] = `package ` + path.Base(dir) + `; import "os"; var chosenBug = os.Getenv("` + bugVariable + `")`
 		}
 		if strings.Count(sources[p.file], p.text) != 1 {
 			t.Fatalf("the patch for %q no longer applies: %s must have %q exactly once", bug.name, p.file, p.text)
@@ -121,7 +149,7 @@ func buildPatched(t *testing.T) (binary string) {
 	}
 	replace := map[string]string{}
 	for file, source := range sources {
-		replace[filepath.Join(machine, file)] = write(file, []byte(source))
+		replace[filepath.Join(root, file)] = write(strings.ReplaceAll(file, "/", "-"), []byte(source))
 	}
 	overlay, err := json.Marshal(struct{ Replace map[string]string }{replace})
 	must(err)

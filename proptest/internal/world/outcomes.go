@@ -34,7 +34,9 @@ type hold struct {
 	toldWanted bool
 }
 
-func (h *hold) String() string { return fmt.Sprintf("%v (%v, token %v)", h.request, h.mode, h.token) }
+func (h *hold) String() string {
+	return fmt.Sprintf("%v (%s, %v, token %v)", h.request, h.style, h.mode, h.token)
+}
 
 func (h *hold) covers(name string) bool { return slices.Contains(h.names, name) }
 
