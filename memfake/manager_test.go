@@ -8,7 +8,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
+
 	"github.com/actorlock/actorlock/backend"
+	"github.com/actorlock/actorlock/internal/chaos"
 	"github.com/actorlock/actorlock/lock"
 	"github.com/actorlock/actorlock/memfake"
 )
@@ -38,19 +41,22 @@ func queueUp(t *testing.T, m *lock.Manager) <-chan *lock.Lease {
 }
 
 func TestLeasesAreLostWhenExpireReturns(t *testing.T) {
-	fake := memfake.New()
-	m := newManager(t, fake.Client("a"))
-	for range 200 {
-		lease := acquire(t, m)
-		fake.Client("a").Expire()
-		wantErr(t, "cause", context.Cause(lease.Context()), lock.ErrLost)
-		wantErr(t, "Err", lease.Err(), lock.ErrLost)
-		if left := fake.Tickets("orders"); len(left) > 0 {
-			t.Fatalf("Expire left %v", left)
+	synctest.Test(t, func(t *testing.T) { // the manager waits longer and longer between such short sessions
+		fake := memfake.New()
+		m := newManager(t, fake.Client("a"))
+		for range 200 {
+			lease := acquire(t, m)
+			ctx := lease.Context()
+			fake.Client("a").Expire()
+			wantErr(t, "cause", context.Cause(ctx), lock.ErrLost)
+			wantErr(t, "Err", lease.Err(), lock.ErrLost)
+			if left := fake.Tickets("orders"); len(left) > 0 {
+				t.Fatalf("Expire left %v", left)
+			}
 		}
-	}
-	wantErr(t, "Close", m.Close(t.Context()), nil)
-	wantCounts(t, fake, memfake.Counts{})
+		wantErr(t, "Close", m.Close(t.Context()), nil)
+		wantCounts(t, fake, memfake.Counts{})
+	})
 }
 
 // A bubble panics if it ends with a goroutine blocked.
@@ -61,6 +67,61 @@ func TestABubbleNeedsNoCleanUp(t *testing.T) {
 		time.Sleep(24 * time.Hour)
 		wantErr(t, "Err", lease.Err(), nil)
 		fake.Client("a").Partition()
+	})
+}
+
+func TestActorsInABubbleNeedNoCleanUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fake, heard := memfake.New(), make(chan string, 8)
+		acquire(t, newManager(t, fake))
+		m, root := newManager(t, fake), chaos.NewActorSystem().Root
+		root.Spawn(actor.PropsFromFunc(func(c actor.Context) {
+			switch message := c.Message().(type) {
+			case *actor.Started:
+				m.RequestLeader(c, "orders")
+			case *lock.LeaderChanged:
+				heard <- message.Leader.Key
+			}
+		}, m.Owner()))
+		if leader := <-heard; leader != "orders#1" {
+			t.Errorf("the leader is %s", leader)
+		}
+
+		never := func(actor.Context) { t.Error("an actor ran without its lock") }
+		root.Send(root.Spawn(actor.PropsFromFunc(never, m.Guard("orders"))), "to a guard that waits")
+		standby, err := m.Singleton("orders", actor.PropsFromFunc(never))
+		wantErr(t, "Singleton", err, nil)
+		_, err = root.RequestFuture(root.Spawn(standby), "to a standby keeper", time.Minute).Result()
+		wantErr(t, "a message that cannot be forwarded", err, actor.ErrDeadLetter)
+	})
+}
+
+func TestAPausedHolderLearnsOfItsLossFromTheClock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fake := memfake.New()
+		first := acquire(t, newManager(t, fake.Client("a")))
+		fake.Client("a").Pause()
+		second := acquire(t, newManager(t, fake.Client("b")))
+		wantErr(t, "Err", first.Err(), lock.ErrLost)
+		if second.Token() <= first.Token() {
+			t.Errorf("token %d follows %d", second.Token(), first.Token())
+		}
+	})
+}
+
+func TestACrashedProcessRestartsBehindItsOldTicket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fake, start := memfake.New(), time.Now()
+		old := newManager(t, fake.Client("a"))
+		lease := acquire(t, old)
+		fake.Client("a").Crash()
+		wantErr(t, "Err", lease.Err(), lock.ErrLost)
+		if _, err := old.Acquire(t.Context(), "invoices"); err == nil || !strings.Contains(err.Error(), "crashed") {
+			t.Errorf("the crashed manager's Acquire returned %v", err)
+		}
+		if acquire(t, newManager(t, fake.Client("a"))); time.Since(start) != timeout {
+			t.Errorf("the lock passed on after %v", time.Since(start))
+		}
 	})
 }
 

@@ -37,7 +37,7 @@ var deliberateBugs = []deliberateBug{
 	{name: "a deadline that runs late", caughtBy: "exclusion", because: "holds .* together with", wrapper: lateDeadline},
 	{name: "granting on a wake-up without listing", caughtBy: "exclusion", because: "holds .* together with", patch: patch{
 		"actor/machine/watches.go", "m.front = unjudged",
-		"if m.front = unjudged; BUG && err == nil { m.hold(m.waiting[0], m.lastPosition+1, 0); return }",
+		"if m.front = unjudged; BUG && err == nil { m.hold(m.waiting[0], m.lastPosition+1); return }",
 	}},
 	{name: "not checking that our own ticket exists", caughtBy: "exclusion", because: "a listing that does not show its ticket", patch: patch{
 		"actor/machine/listing.go", "} else if l.covers(t) {", "} else if l.covers(t) && !(BUG && t.phase == waiting && t.key != \"\") {",
@@ -56,7 +56,7 @@ var deliberateBugs = []deliberateBug{
 		"if BUG && h.work == nil { h.claim.Release() }; r.owner.actor.WhenIdle(h.claim.Release)",
 	}},
 	{name: "letting a marked ticket go under running work", caughtBy: "one at a time", because: "still", patch: patch{
-		"internal/claim/holding.go", "c.setTimer(breakGrace, c.Release)", "if BUG { c.free() } else { c.setTimer(breakGrace, c.Release) }",
+		"internal/claim/holding.go", "c.setTimer(BreakGrace, c.Release)", "if BUG { c.free() } else { c.setTimer(BreakGrace, c.Release) }",
 	}},
 	{name: "handing on a ticket that nobody watches", caughtBy: "loss signal", because: "which nobody watches", patch: patch{
 		"actor/machine/requests.go", "m.watchNow(t)", "if !BUG { m.watchNow(t) }",
@@ -99,7 +99,7 @@ func TestDeliberateBugs(t *testing.T) {
 
 // hunt simulates until the expected check fails. TestSimulator shows that none does without a bug.
 func (bug deliberateBug) hunt(t *testing.T) {
-	const cases = 1000
+	const cases = 500
 	expected := regexp.MustCompile("^" + bug.caughtBy + ": .*(" + bug.because + ")")
 	simulate := world.Simulator(t, bug.wrapper)
 	for seed := range cases {

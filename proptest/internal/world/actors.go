@@ -170,13 +170,15 @@ func (w *world) disturbWorker(choose chooser) {
 
 // occupyWorker gives a worker a message that takes until an action ends it, under whatever leases it has by then.
 func (w *world) occupyWorker(choose chooser) {
-	withOne(choose, w.contenders, func(p *process) bool { return running(p) && p.worker != nil }, func(p *process) {
-		w.Tell("%s's worker is sent a slow job", p.Name)
-		k := p.worker
-		k.send(func(actor.Context) {
-			mine := slices.Collect(maps.Values(k.requests))
-			w.workInMessage(p, true, filter(w.holds, func(h *hold) bool { return slices.Contains(mine, h.request) })...)
-		})
+	withOne(choose, w.contenders, func(p *process) bool { return running(p) && p.worker != nil }, w.occupy)
+}
+
+func (w *world) occupy(p *process) {
+	w.Tell("%s's worker is sent a slow job", p.Name)
+	k := w.workerOf(p)
+	k.send(func(actor.Context) {
+		mine := slices.Collect(maps.Values(k.requests))
+		w.workInMessage(p, true, filter(w.holds, func(h *hold) bool { return slices.Contains(mine, h.request) })...)
 	})
 }
 

@@ -15,6 +15,7 @@ var faults = []action{
 	{"force", 1, (*world).inspectAndForce},
 	{"close", 1, (*world).closeOne},
 	{"drain", 1, (*world).drainOne},
+	{"interrupt work", 2, (*world).interruptWork},
 }
 
 // fakeFaults need the fake.
@@ -30,6 +31,7 @@ var fakeFaults = []action{
 var simulatedFaults = []action{
 	{"pause", 1, (*world).pauseOne},
 	{"panic", 1, (*world).armPanic},
+	{"close while opening", 1, (*world).closeWhileOpening},
 }
 
 func (w *world) expire(choose chooser) {
@@ -135,7 +137,7 @@ func (w *world) healAll() {
 
 // deleteTicket removes any ticket at once, even one that its owner has yet to hear of.
 func (w *world) deleteTicket(choose chooser) {
-	queue := w.Fake.Tickets(pick(choose, "lock", w.locks...))
+	queue := w.Fake.Tickets(w.anyLock(choose))
 	if len(queue) == 0 {
 		return
 	}

@@ -39,7 +39,7 @@ func (w *world) startSingleton(choose chooser) {
 func (w *world) startGuard(choose chooser) {
 	withOne(choose, w.contenders, running, func(p *process) {
 		w.Tell("%s starts a guarded actor", p.Name)
-		name := pick(choose, "lock", w.locks...)
+		name := w.anyLock(choose)
 		t := terms{process: p, names: []string{name}, mode: pick(choose, "mode", w.usage[name]...), wants: w.extras && choose.oneIn(2, "wanted")}
 		r := w.newRequest(t, "Guard")
 		w.spawnGuarded(r, w.guardedProps(r).Configure(r.manager.Guard(name, t.options()...)), choose)

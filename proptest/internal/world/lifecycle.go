@@ -54,30 +54,44 @@ func (w *world) lockActorMiddleware(m *manager) actor.ReceiverMiddleware {
 	}
 }
 
-// ready asks whether a manager is ready. In the simulator, if that opens a session, anything may happen meanwhile.
-func (w *world) ready(choose chooser) {
-	withOne(choose, w.processes(), running, func(p *process) {
-		w.Tell("%s asks if its manager is ready", p.Name)
-		m, refuse := p.manager, p.manager.stopping
-		m.openWaits.Store(true)
-		defer m.openWaits.Store(false)
-		w.spawn(func() {
-			err := m.Ready(w.ctx)
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			switch {
-			case err == nil && refuse && w.Fake != nil:
-				w.fail(shutdown, "%s's manager is ready after it was shut down", p.Name)
-			case err == nil:
-				w.reach("Ready succeeds")
-			default:
-				w.reach("Ready is refused")
-				w.checkObserverError(m, err)
-			}
-		})
-		w.mu.Unlock()
-		defer w.mu.Lock()
-		w.settle()
+func (w *world) ready(choose chooser) { withOne(choose, w.processes(), running, w.askIfReady) }
+
+// askIfReady may open a session. In the simulator, anything can happen before the backend's Open returns.
+func (w *world) askIfReady(p *process) {
+	w.Tell("%s asks if its manager is ready", p.Name)
+	m, refuse := p.manager, p.manager.stopping
+	m.openWaits.Store(true)
+	defer m.openWaits.Store(false)
+	w.spawn(func() {
+		err := m.Ready(w.ctx)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		switch {
+		case err == nil && refuse && w.Fake != nil:
+			w.fail(shutdown, "%s's manager is ready after it was shut down", p.Name)
+		case err == nil:
+			w.reach("Ready succeeds")
+		default:
+			w.reach("Ready is refused")
+			w.checkObserverError(m, err)
+		}
+	})
+	w.mu.Unlock()
+	defer w.mu.Lock()
+	w.settle()
+}
+
+// closeWhileOpening closes a manager that has had no session, straight after a call that opens one.
+func (w *world) closeWhileOpening(choose chooser) {
+	unused := func(p *process) (unused bool) {
+		w.recorder.guarded(func() { unused = len(p.manager.sessions) == 0 })
+		return unused && running(p)
+	}
+	withOne(choose, w.processes(), unused, func(p *process) {
+		w.askIfReady(p)
+		w.Tell("%s closes its manager", p.Name)
+		w.closeManager(p.manager, time.Hour)
+		w.replaceManager(p)
 	})
 }
 

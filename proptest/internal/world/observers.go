@@ -12,23 +12,25 @@ import (
 )
 
 // inspect has the operator list a lock's tickets.
-func (w *world) inspect(choose chooser) { w.inspectThen(choose, -1) }
+func (w *world) inspect(choose chooser) { w.inspectThen(choose, w.anyLock(choose), -1) }
 
 // inspectAndBreak has the operator break one of a lock's tickets.
-func (w *world) inspectAndBreak(choose chooser) { w.inspectThen(choose, choose("victim", 2)) }
+func (w *world) inspectAndBreak(choose chooser) {
+	w.inspectThen(choose, w.anyLock(choose), choose("victim", 2))
+}
 
 // inspectAndForce has the operator delete one.
 func (w *world) inspectAndForce(choose chooser) {
-	w.inspectThen(choose, choose("victim", 4), lock.Force())
+	w.inspectThen(choose, w.anyLock(choose), choose("victim", 4), lock.Force())
 }
 
 // inspectThen breaks the ticket in the victim's place, if there is one. The operator does one thing at a time,
 // because the scheduler could not tell two equal calls apart.
-func (w *world) inspectThen(choose chooser, victim int, force ...lock.BreakOption) {
+func (w *world) inspectThen(choose chooser, name string, victim int, force ...lock.BreakOption) {
 	if w.inspecting || !running(w.operator) {
 		return
 	}
-	name, inActor := pick(choose, "lock", w.locks...), choose.oneIn(2, "in an actor")
+	inActor := choose.oneIn(2, "in an actor")
 	w.Tell("the operator inspects %s", name)
 	w.inspecting = true
 	m, earlier := w.operator.manager, slices.Clone(w.holds)
@@ -110,7 +112,7 @@ func (w *world) follow(choose chooser) {
 	switch {
 	case !running(w.follower):
 	case w.following == nil:
-		w.startFollowing(pick(choose, "lock", w.locks...), choose.oneIn(2, "in an actor"))
+		w.startFollowing(w.anyLock(choose), choose.oneIn(2, "in an actor"))
 	case choose.oneIn(3, "stop"):
 		w.stopFollowing()
 	}

@@ -145,8 +145,15 @@ func (w *world) checkGrounds(h *hold, name string) {
 		w.fail(exclusion, "%v is granted on a ticket that was deleted while it waited", h)
 	}
 	// A lease on several locks carries one lock's position to the others.
-	carried := w.anyRequest(h.manager, name, several)
-	if !carried && !slices.Contains(t.positions, position) {
+	grounds := t.positions
+	if w.anyRequest(h.manager, name, several) {
+		w.recorder.guarded(func() {
+			for _, other := range filter(w.recorder.tickets, func(other *ticket) bool { return other.lock != name && other.session.manager == h.manager }) {
+				grounds = slices.Concat(grounds, other.positions)
+			}
+		})
+	}
+	if !slices.Contains(grounds, position) {
 		w.fail(exclusion, "%v is granted on a listing that does not show its ticket", h)
 	}
 }

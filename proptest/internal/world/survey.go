@@ -16,7 +16,7 @@ func (w *world) survey(choose chooser) {
 	}
 	w.inspecting = true
 	if choose.oneIn(3, "leader") {
-		w.askWhoLeads(pick(choose, "lock", w.locks...))
+		w.askWhoLeads(w.anyLock(choose))
 	} else {
 		w.nameLocks(pick(choose, "prefix", "", "x", "x/"), choose.oneIn(2, "in an actor"))
 	}

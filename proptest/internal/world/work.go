@@ -65,6 +65,39 @@ func (w *world) workInMessage(p *process, slow bool, holds ...*hold) {
 	}
 }
 
+// interruptWork closes a holder's manager or breaks its lock, while its work runs and a rival waits. Single actions
+// would seldom line up that way.
+func (w *world) interruptWork(choose chooser) {
+	interruptible := func(r *request) bool {
+		return r.holding() && running(r.process) && (r.hold.working || r.style == "Request")
+	}
+	withOne(choose, w.requests, interruptible, func(r *request) {
+		if !r.hold.working {
+			w.occupy(r.process)
+		}
+		withOne(choose, w.contenders, running, func(rival *process) {
+			w.Tell("%s asks", rival.Name)
+			w.do(terms{process: rival, names: r.names[:1], mode: r.mode}, choose)
+		})
+		w.pass(watchBy)
+		if w.runOn(); choose.oneIn(2, "break") {
+			w.inspectThen(choose, r.names[0], 0)
+		} else {
+			w.Tell("%s closes the manager of %v", r.process.Name, r)
+			w.closeManager(r.manager, 0)
+		}
+		w.runOn()
+	})
+}
+
+// runOn lets everything happen that can with no time passing, within an action.
+func (w *world) runOn() {
+	w.mu.Unlock()
+	defer w.mu.Lock()
+	w.settle()
+	w.scheduler.drain()
+}
+
 func (w *world) isOccupied(p *process) bool {
 	return slices.ContainsFunc(w.occupied, func(o *occupation) bool { return o.process == p })
 }

@@ -110,6 +110,8 @@ func (w *world) newRequest(t terms, style string) *request {
 	return r
 }
 
+func (w *world) anyLock(choose chooser) string { return pick(choose, "lock", w.locks...) }
+
 func running(p *process) bool { return !p.Paused() }
 
 // withOne calls f with one of the items that qualify, if there is any.
@@ -121,7 +123,7 @@ func withOne[T any](choose chooser, items []T, qualifies func(T) bool, f func(T)
 
 func (w *world) ask(choose chooser) {
 	withOne(choose, w.contenders, running, func(p *process) {
-		name := pick(choose, "lock", w.locks...)
+		name := w.anyLock(choose)
 		t := terms{process: p, names: []string{name}, mode: pick(choose, "mode", w.usage[name]...)}
 		if choose.oneIn(3, "several") {
 			t.names = append(t.names, filter(w.locks, func(other string) bool {
