@@ -138,7 +138,9 @@ func (a *lockActor) leaveSession() {
 }
 
 func (a *lockActor) step(status backend.Status, event machine.Event) {
-	for _, effect := range a.machine.Step(machine.Clock{Now: time.Now(), Deadline: status.Deadline}, event) {
+	effects := a.machine.Step(machine.Clock{Now: time.Now(), Deadline: status.Deadline}, event)
+	defer clear(effects) // the machine keeps the slice for as long as the lock is held
+	for _, effect := range effects {
 		switch e := effect.(type) {
 		case machine.Grant:
 			a.grant(e)

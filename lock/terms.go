@@ -36,7 +36,8 @@ func WithData(data []byte) RequestOption {
 // time, in the same way, it is granted with no call to the backend, and with a greater token.
 //
 // The ticket goes as soon as anyone else queues, and on Drain and Close. The price is that another process's try
-// can find the idle lock busy, and that a crash keeps the lock until the session times out.
+// can find the idle lock busy, and that a crash keeps the lock until the session times out. It does nothing
+// for Permits.
 func Linger(d time.Duration) RequestOption {
 	return func(t *claim.Terms) { t.Linger = max(d, 0) }
 }
