@@ -3,6 +3,7 @@ package zkbackend
 import (
 	"math"
 	"sync/atomic"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
@@ -11,6 +12,9 @@ import (
 	"github.com/actorlock/actorlock/backend/backendkit"
 	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
 )
+
+// verifyDelay saves a request in each hand-off of a busy lock.
+const verifyDelay = 100 * time.Millisecond
 
 // A watch waits for a ticket to go, or for a queue to change. The server keeps one watch for a path, however
 // often it is set, and forgets it with the connection. So a watch costs nothing outside the table.
@@ -61,14 +65,24 @@ func (s *session) startWatch(path string, state *watchState, class backendkit.Cl
 
 // arm sets the server's watch, and makes sure of the node.
 func (s *session) arm(w *watch, class backendkit.Class) {
-	state := w.Detail
-	verified := state.verified.Load()
-	if verified || !state.own {
+	verified := w.Detail.verified.Load()
+	if verified || !w.Detail.own {
 		s.queue(&job{class: class, size: zkconn.WatchSize(w.Key), watch: w, done: w.Finish})
 	}
-	if verified {
+	switch _, name := splitPath(w.Key); {
+	case verified:
+	case !w.Detail.own && taken(name): // only a copy made by hand could be a stray
+		time.AfterFunc(verifyDelay, func() { s.verifyWatch(w, class) })
+	default:
+		s.verifyWatch(w, class)
+	}
+}
+
+func (s *session) verifyWatch(w *watch, class backendkit.Class) {
+	if !w.Waiting() {
 		return
 	}
+	state := w.Detail
 	s.verify(w.Key, class, func(stat *zk.Stat, err error) {
 		switch {
 		case errors.Is(err, backend.ErrGone):
