@@ -97,6 +97,9 @@ func TestStraysAreIgnored(t *testing.T) {
 	}
 
 	d, stray := open(t, config), dir+"/lockid0000000000"
+	copied := dir + "/" + Curator.stem(uuid.New(), backend.Mode{}) + "0000000000"
+	makeNodes(t, client, copied)
+	d.StartWatch(copied).Expect(nil)
 	d.StartWatch(stray).Expect(nil)
 	d.StartVerify(stray).Expect(backend.ErrGone)
 	d.StartRead(stray).Expect(backend.ErrGone)

@@ -287,7 +287,7 @@ func TestUnusableServersArePassedOver(t *testing.T) {
 		}
 		return nil, &net.DNSError{Err: "no such host", Name: host}
 	}
-	d := openOn(t, b)
+	d := startOpening(t, b)
 	wantIs(t, d.tryCreate("a").Err, backend.ErrUnavailable)
 	moved.Store(true)
 	d.Reach(backend.Live)

@@ -185,7 +185,15 @@ func mustStore(t testing.TB, config Config) *store {
 
 func open(t testing.TB, config Config) driver { return openOn(t, mustStore(t, config)) }
 
+// openOn outlasts a handshake that a busy machine makes too slow.
 func openOn(t testing.TB, b backend.Backend) driver {
+	t.Helper()
+	d := startOpening(t, b)
+	testenv.Until(t, "a server answers", func() bool { return d.Status().State == backend.Live || d.Status().State.Over() })
+	return d
+}
+
+func startOpening(t testing.TB, b backend.Backend) driver {
 	opened, d := drive.Open(t, b)
 	return driver{opened.(*session), d, t}
 }

@@ -1,6 +1,7 @@
 package zkbackend
 
 import (
+	"math"
 	"slices"
 	"sync"
 
@@ -202,6 +203,15 @@ func (l *ledger) releaseMissing(tickets []*ownTicket, queue backend.Queue) {
 			l.release(ticket)
 		}
 	}
+}
+
+// sweepLater takes a node and its parent, which we may have made, for idle directories.
+func (l *ledger) sweepLater(path string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	dir := l.directory(path)
+	dir.madeAt, dir.parent.madeAt = math.MaxInt64, math.MaxInt64
+	l.markIdle(dir)
 }
 
 // markIdle needs l.mu.

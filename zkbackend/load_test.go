@@ -99,12 +99,16 @@ func TestReleaseOvertakesNewTickets(t *testing.T) {
 			wire.take("")
 			proxy.SilenceReplies()
 			last := start(d)
-			testenv.Until(t, "the creates are under way", func() bool { return len(wire.take(string(d.root))) > 0 })
+			var sent []frame
+			testenv.Until(t, "the creates are under way", func() bool {
+				sent = wire.take(string(d.root))
+				return len(sent) > 0
+			})
 			released := d.StartDelete(held.Key)
 			proxy.Heal()
 			released.Expect(nil)
 			last.Expect(nil)
-			sent := wire.take(string(d.root))
+			sent = append(sent, wire.take(string(d.root))...)
 			if release := slices.IndexFunc(sent, func(r frame) bool { return r.has(held.Key) }); release > len(sent)*3/4 {
 				t.Errorf("the release was request %d of %d", release, len(sent))
 			}

@@ -1,6 +1,7 @@
 package zkbackend
 
 import (
+	"cmp"
 	"crypto/rand"
 
 	"github.com/go-zookeeper/zk"
@@ -36,14 +37,17 @@ func (s *session) planPositionCheck(p *pipeline) {
 		_, err := client.Create(child, []byte{}, zk.FlagEphemeral, s.acl)
 		return err
 	}}
-	remove, listed := newDelete(child, -1).call(), list.call()
-	p.add(s.newDirectory(dir, s.hasContainers.Load()), create, remove, listed, newDelete(dir, -1).call())
+	made, removed, listed, unmade := s.newDirectory(dir, s.hasContainers.Load()), newDelete(child, -1).call(), list.call(), newDelete(dir, -1).call()
+	p.add(made, create, removed, listed, unmade)
 	p.then(func() {
-		switch {
-		case remove.Err == nil && listed.Err == nil && list.stat.Pzxid <= create.Zxid:
+		if unmade.Err != nil && (made.Err == nil || errors.Is(made.Err, backend.ErrUnknown)) {
+			s.ledger.sweepLater(child)
+		}
+		switch err := cmp.Or(made.Err, create.Err, removed.Err, listed.Err); {
+		case err == nil && list.stat.Pzxid <= create.Zxid:
 			s.life.End(backend.Refused, errors.New("the server does not move a node's Pzxid when a child is deleted, "+
 				"so fencing tokens would not rise: use Apache ZooKeeper"))
-		case !backend.Transient(listed.Err): // if the root's ACL forbids the check, it always will
+		case !backend.Transient(err) && !errors.Is(err, zk.ErrNoNode): // if an ACL forbids the check, it always will
 			s.positionsChecked.Store(true)
 		}
 	})

@@ -85,7 +85,7 @@ func (s *session) finishRequest(r *request, call, barrier *zkconn.Call, measurin
 		r.done(s.life.Err())
 	case barrier != nil && barrier.Err != nil && (r.current || r.settled && !settled):
 		r.done(unavailable(barrier.Err))
-	case r.settled && !settled && !backend.Transient(call.Err): // it went on a newer connection than we thought
+	case r.settled && !settled && call.Connection() != 0 && !backend.Transient(call.Err): // it went on a newer connection than we thought
 		s.queue(&r.job)
 	case measuring != nil && call.Err == nil:
 		r.reply, r.measure, r.current = r.measure(measuring.stat), nil, false

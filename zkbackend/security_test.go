@@ -101,6 +101,13 @@ func TestClosedRootOutlastsItsLocks(t *testing.T) {
 	}
 }
 
+func TestDeepNameUnderAClosedRoot(t *testing.T) {
+	t.Parallel()
+	config := configFor(sharedServer(t).Addr())
+	open(t, as(config, password)).MustCreate("a")
+	wantError(t, open(t, config).tryCreate("b"+strings.Repeat("/b", 500)).Err, "permission denied", config.Root+`/b"`)
+}
+
 func TestACLOverridesTheDefault(t *testing.T) {
 	t.Parallel()
 	config := configFor(sharedServer(t).Addr())

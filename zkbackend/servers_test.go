@@ -1,7 +1,6 @@
 package zkbackend
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net"
@@ -67,7 +66,6 @@ func TestServerWhoseTokensWouldNotRiseIsRefused(t *testing.T) {
 			if !strings.Contains(fmt.Sprint(err), "tokens would not rise") {
 				t.Errorf("a waiter got %v", err)
 			}
-			_ = m.Close(context.Background()) // it is closed again, and checked, when the test ends
 		})
 		testenv.Until(t, "it has queued", func() bool { return len(children(t, client, config.Root+"/a")) == i+2 })
 	}
@@ -76,6 +74,25 @@ func TestServerWhoseTokensWouldNotRiseIsRefused(t *testing.T) {
 	if left := children(t, client, config.Root); len(left) > 1 {
 		t.Errorf("%v is left", left)
 	}
+}
+
+func TestInterruptedCheckOfTokensLeavesNothing(t *testing.T) {
+	t.Parallel()
+	d, wire, config := tapped(t)
+	client := plainClient(t, config.Servers[0])
+	d.MustCreate("a")
+	var dropped atomic.Bool
+	wire.intercept(func(r frame) bool {
+		if r.opcode() != opDelete || dropped.Swap(true) {
+			return true
+		}
+		testenv.Eventually(func() bool { found, _, _ := client.Exists(r.path()); return found })
+		return false
+	})
+	if d.listing("a", backend.Plain); !dropped.Load() || !d.positionsChecked.Load() {
+		t.Fatalf("the check was interrupted: %t, and made again: %t", dropped.Load(), d.positionsChecked.Load())
+	}
+	testenv.Until(t, "only the lock is left", func() bool { return len(children(t, client, config.Root)) == 1 })
 }
 
 func TestMuteServerIsPassedOverWhateverTheTimeout(t *testing.T) {
@@ -91,9 +108,8 @@ func TestMuteServerIsPassedOverWhateverTheTimeout(t *testing.T) {
 	})
 	proxy := newProxy(t, config)
 	proxy.Retarget(mute)
-	d := open(t, via(config, proxy.Addr()))
+	d := startOpening(t, mustStore(t, via(config, proxy.Addr())))
 	for _, connection := range []string{"first", "next"} {
-		testenv.Until(t, "the mute server is tried", func() bool { return proxy.Accepted() > 0 })
 		if took := testenv.Receive(t, waited); took > 7*time.Second { // a sixth of the timeout would be 10 s
 			t.Errorf("the %s connection waited %v", connection, took)
 		}

@@ -48,6 +48,9 @@ func (r frame) xid() int32           { return int32(be.Uint32(r)) }
 func (r frame) opcode() int32        { return int32(be.Uint32(r[4:])) }
 func (r frame) has(text string) bool { return bytes.Contains(r, []byte(text)) }
 
+// path is that of a request for one node.
+func (r frame) path() string { return string(r[12:][:be.Uint32(r[8:])]) }
+
 // failed returns a reply with an error in place of its contents.
 func (r frame) failed(code int32) frame { return be.AppendUint32(r[:12], uint32(code)) }
 
