@@ -118,9 +118,10 @@ func TestReleaseOvertakesNewTickets(t *testing.T) {
 
 func TestAbandonedCreatesAreNeverSent(t *testing.T) {
 	t.Parallel()
-	const abandoned = 30_000 // more than a session has room for
-	d, wire, proxy := openTappedAndProxied(t, configFor(sharedServer(t).Addr()))
-	d.Reach(backend.Live)
+	const abandoned = 2000
+	config := configFor(sharedServer(t).Addr())
+	config.MaxTicketBytes = 32 << 10 // room for 400
+	d, wire, proxy := openTappedAndProxied(t, config)
 	proxy.SilenceReplies()
 	for i := range abandoned {
 		d.StartCreate(backend.NewTicket{Lock: strconv.Itoa(i)}).Cancel()

@@ -16,8 +16,8 @@ import (
 // closeSweep is the longest that Close puts off giving up the locks, to delete idle directories.
 const closeSweep = 500 * time.Millisecond
 
-// Few batches make large transactions, which cost the server least. The bytes pass a 10 Mbit/s link in 0.4 s.
-var limits = backendkit.Limits{Batches: 2, LightLoad: 32, BatchBytes: 256 << 10, Bytes: 512 << 10}
+// Few batches make large transactions, which cost the server least. The bytes pass a 10 Mbit/s link in 0.6 s.
+var limits = backendkit.Limits{Batches: 2, LightLoad: 32, BatchBytes: 384 << 10, Bytes: 768 << 10}
 
 // session implements backend.Session. Its methods queue jobs, and each batch of jobs takes one round trip.
 type session struct {
