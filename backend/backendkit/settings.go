@@ -15,8 +15,7 @@ import (
 )
 
 const (
-	// DefaultSessionTimeout stands for a SessionTimeout of zero.
-	DefaultSessionTimeout = 10 * time.Second
+	defaultSessionTimeout = 10 * time.Second
 	// A shorter timeout is a number that lacks its unit.
 	minSessionTimeout = time.Millisecond
 	// A Deadline leaves this part of the timeout for clocks that run at different rates, and timers that fire late.
@@ -34,7 +33,7 @@ type Settings struct {
 // Check returns the settings with their defaults filled in. longest is the longest timeout that the store
 // can take, or 0 if it has no limit.
 func (s Settings) Check(longest time.Duration) (Settings, error) {
-	s.SessionTimeout = cmp.Or(s.SessionTimeout, DefaultSessionTimeout)
+	s.SessionTimeout = cmp.Or(s.SessionTimeout, defaultSessionTimeout)
 	switch {
 	case s.SessionTimeout < minSessionTimeout:
 		return s, errors.Errorf("SessionTimeout is %v, and must be at least %v", s.SessionTimeout, minSessionTimeout)
