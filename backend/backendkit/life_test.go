@@ -116,7 +116,7 @@ func TestClose(t *testing.T) {
 	bubble(t, "any caller's context ends it, after a grace", func(t *testing.T) {
 		life, start := liveLife(), time.Now()
 		hang := func(ctx context.Context) error { <-ctx.Done(); return backend.ErrUnavailable }
-		go life.Close(context.Background(), hang) //nolint:errcheck // the second call returns the same
+		go func() { _ = life.Close(context.Background(), hang) }()
 		synctest.Wait()
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()

@@ -119,6 +119,8 @@ func TestScheduler(t *testing.T) {
 		w.add(strings.Repeat("h u c i ", 100))
 		w.life.Update(connect)
 		time.Sleep(time.Hour)
+		w.mu.Lock()
+		defer w.mu.Unlock()
 		var order string
 		for _, batch := range w.sent[:20] {
 			order += batch[len(batch)-1:]
