@@ -27,7 +27,7 @@ type Life struct {
 	mu        sync.Mutex // held to write status
 	followers []func()   // called after each change of State
 
-	// work counts goroutines and callbacks. The Update that ends the session is counted until the followers have
+	// work counts goroutines and callbacks. It has one more until the session is over and the followers have
 	// run. So a follower may add to work under its own mutex for as long as it holds anything, or Err is nil.
 	work sync.WaitGroup
 
@@ -42,6 +42,7 @@ func NewLife(changed func()) *Life {
 	l := &Life{changed: changed, left: make(chan struct{})}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.status.Store(&backend.Status{})
+	l.work.Add(1)
 	return l
 }
 
@@ -75,6 +76,7 @@ func (l *Life) Update(change func(*backend.Status)) bool {
 	change(&after)
 	switch {
 	case after.State.Over():
+		defer l.work.Done() // the one from NewLife
 		after.Deadline = time.Time{}
 		if after.Err == nil {
 			after.Err = backend.ErrSessionEnded

@@ -2,6 +2,7 @@ package backendkit_test
 
 import (
 	"context"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -156,6 +157,7 @@ func TestCloseRacesEverything(t *testing.T) {
 					returned.Store(true)
 					call.Cancel()
 					watch.Finish(nil)
+					runtime.Gosched()
 					if i == 0 {
 						life.End(backend.Ended, nil)
 					}
