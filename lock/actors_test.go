@@ -386,6 +386,7 @@ func TestSpawnMiddlewareMayChangeALockActorsProps(t *testing.T) {
 		m := newManager(t, fake, lock.WithActorSystem(system))
 		for range 3 {
 			release(t, acquire(t, m, "x"))
+			synctest.Wait() // for the lock actor to stop
 		}
 		equal(t, "starts", starts, 3)
 	})

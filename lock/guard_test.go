@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -152,6 +153,53 @@ func TestNoMessageVanishes(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+// Here the senders race the ending, so it is open which messages are handled, but not that each is counted once.
+func TestEveryMessageIsHandledOrADeadLetter(t *testing.T) {
+	const senders, each = 3, 100
+	for round := range 60 {
+		onFake(t, func(t *testing.T, fake *memfake.Fake) {
+			client, system := fake.Client("a"), quietSystem()
+			m, outcomes := newManager(t, client), collectDeadLetters(system)
+			props := actor.PropsFromFunc(func(c actor.Context) {
+				outcomes.add(c.Message())
+				if c.Message() == each/2 {
+					panic("restart")
+				}
+			})
+			if round%2 == 0 {
+				props.Configure(m.Guard("x"))
+			} else {
+				props = singleton(t, m, props)
+			}
+			pid := system.Root.Spawn(props)
+			if round%3 == 0 && round%2 == 1 {
+				system.Root.Spawn(singleton(t, newManager(t, fake), actor.PropsFromFunc(func(c actor.Context) { outcomes.add(c.Message()) })))
+			}
+			for i := range senders {
+				go sendNumbers(system, pid, i*each, (i+1)*each)
+			}
+			for len(outcomes.all()) < round {
+				runtime.Gosched()
+			}
+			[]func(){
+				func() { system.Root.Poison(pid) }, func() { system.Root.Stop(pid) }, client.Expire,
+				func() { must(t, m.Drain(t.Context())) }, func() { must(t, m.Close(t.Context())) },
+			}[round%5]()
+			time.Sleep(time.Minute)
+
+			var numbers []int
+			for _, outcome := range outcomes.all() {
+				if n, ok := outcome.(int); ok {
+					numbers = append(numbers, n)
+				}
+			}
+			equal(t, "outcomes", len(numbers), senders*each)
+			slices.Sort(numbers)
+			equal(t, "distinct outcomes", len(slices.Compact(numbers)), senders*each)
+		})
 	}
 }
 

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -45,6 +46,7 @@ type term struct {
 	*keeper
 	claim    *claim.Claim // nil between two
 	instance *guard
+	lease    context.Context // the instance's; asking it is cheaper than reading the clock, which the instance does anyway
 	relay    relay
 	alarm    alarm // ends a pause, or the forwarding
 
@@ -206,7 +208,7 @@ func (t *term) spawn() (ok bool) {
 	// A child cannot have a guardian. A router's spawn function would hide from the keeper whether anything runs.
 	t.actor.Context.Spawn(t.props.Clone(actor.WithGuardian(nil), actor.WithSpawnFunc(nil),
 		owner.Install, actor.WithOnInit(g.attach), actor.WithSenderMiddleware(t.passUp)))
-	t.instance = g
+	t.instance, t.lease = g, t.claim.Context()
 	return true
 }
 
@@ -242,7 +244,7 @@ func (t *term) stepDown() {
 func (t *term) forward(envelope *actor.MessageEnvelope) {
 	t.used = true
 	switch {
-	case t.instance != nil && !t.leaving && t.instance.stage.Load() != leaving && t.claim.Err() == nil:
+	case t.instance != nil && !t.leaving && t.instance.stage.Load() != leaving && t.lease.Err() == nil:
 		t.instance.actor.Post(envelope)
 	case t.relay.route() == unreachable && !t.relay.tracker.over:
 		bounce(t.actor, envelope)

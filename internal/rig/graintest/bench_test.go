@@ -115,6 +115,9 @@ func BenchmarkHandOver(b *testing.B) {
 			address, err := askKeeper(from, active, "")
 			must(b, err)
 			equal(b, "the instance's node", address, to.ActorSystem.Address())
+			b.StopTimer()
+			must(b, from.ActorSystem.Root.StopFuture(active).Wait()) // or hundreds would be forwarding at once
+			b.StartTimer()
 			active = next
 		}
 	})
