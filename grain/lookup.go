@@ -8,13 +8,12 @@ import (
 	"github.com/asynkron/protoactor-go/cluster"
 
 	"github.com/actorlock/actorlock/internal/guard"
-	"github.com/actorlock/actorlock/internal/hook"
 	"github.com/actorlock/actorlock/lock"
 )
 
 const (
-	// probePatience is how long one activation gets to answer before the other way to a grain is tried.
-	probePatience = time.Second
+	// briefTry bounds a question that may never be answered.
+	briefTry = time.Second
 	// An activation that is stopping may be named for a while yet, so tries are this far apart.
 	firstPause, longestPause = 2 * time.Millisecond, 250 * time.Millisecond
 )
@@ -39,43 +38,49 @@ func (l *lookup) Setup(c *cluster.Cluster, kinds []string, isClient bool) {
 }
 
 func (l *lookup) Get(id *cluster.ClusterIdentity) *actor.PID {
-	if kind, known := l.cluster.TryGetClusterKind(id.Kind); known && !hook.Installed(kind.Props) {
+	kind, hosted := l.cluster.TryGetClusterKind(id.Kind)
+	if hosted && !guard.IsReachable(kind.Props) {
 		return l.IdentityLookup.Get(id)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), l.cluster.Config.RequestTimeoutTime)
 	defer cancel()
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		placed := l.IdentityLookup.Get(id)
-		holder, silence := l.probe(placed)
-		if holder != nil {
+		switch holder, silent := l.probe(ctx, placed, hosted); {
+		case holder != nil:
 			return holder
+		case silent:
+			return placed // it waits for its lock, and keeps the caller's message until there is a holder
 		}
+		// The activation is stopping, or its node cannot be reached. The ticket may name another.
 		named := l.namedInTicket(id)
-		if named == nil && (placed == nil || silence != nil) {
-			return placed // there is no other, and it may be busy or have no guard
-		}
-		if holder, _ := l.probe(named); holder != nil {
+		if holder, _ := l.probe(context.Background(), named, false); holder != nil || placed == nil && named == nil {
 			return holder
 		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return placed // it keeps the caller's message until there is a holder
+			return placed
 		}
 	}
 }
 
-func (l *lookup) probe(pid *actor.PID) (holder *actor.PID, silence error) {
+// probe is patient only if pid is sure to be alive and guarded. Any other may be dead, or busy with the caller.
+func (l *lookup) probe(ctx context.Context, pid *actor.PID, patient bool) (holder *actor.PID, silent bool) {
 	if pid == nil {
-		return nil, nil
+		return nil, false
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), probePatience)
-	defer cancel()
-	return guard.Probe(ctx, l.cluster.ActorSystem, pid)
+	if !patient {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, briefTry)
+		defer cancel()
+	}
+	holder, err := guard.Probe(ctx, l.cluster.ActorSystem, pid)
+	return holder, err != nil
 }
 
 func (l *lookup) namedInTicket(id *cluster.ClusterIdentity) *actor.PID {
-	ctx, cancel := context.WithTimeout(context.Background(), probePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), briefTry)
 	defer cancel()
 	if leader, _ := l.manager.Leader(ctx, lockName(l.cluster, id)); leader != nil { // an outage names nobody
 		if target, ok := guard.Resolve(l.cluster.ActorSystem, leader.Address); ok {

@@ -45,7 +45,7 @@ func (c *Claim) Start() {
 
 func (c *Claim) askNext() {
 	t, p := &c.terms, &part{claim: c}
-	p.Request = engine.Request{Name: t.Names[len(c.parts)], Mode: t.Mode, Linger: t.Linger, Try: t.Try(), Report: len(t.Names) > 1, Listener: p}
+	p.Request = engine.Request{Name: t.Names[len(c.parts)], Mode: t.Mode, Linger: t.Linger, Try: t.Try(), Report: len(t.Names) > 1 || t.Blocked != nil, Listener: p}
 	if len(c.parts) == 0 {
 		p.Payload = payload.Tail(t.Address, t.Data)
 		t.Data = p.Payload[len(p.Payload)-len(t.Data):] // one copy is enough
@@ -69,7 +69,9 @@ func (c *Claim) heardWhileAsking(p *part, news engine.News) {
 		p.raised = true
 	case engine.Blocked:
 		// Keeping a later lock while waiting for this one could deadlock.
-		p.blocked = true
+		if p.blocked = true; c.terms.Blocked != nil {
+			c.order(tellBlocked, nil)
+		}
 		c.goBackTo(slices.Index(c.parts, p) + 1)
 	case engine.Revoked, engine.Finished:
 		if !p.granted() {

@@ -107,6 +107,7 @@ const (
 	askWanted
 	end
 	endSealed
+	tellBlocked
 	tellGranted
 	tellFailed
 	tellWanted
@@ -145,6 +146,8 @@ func (c *Claim) carryOut(o order) {
 		o.part.AskWanted()
 	case end, endSealed:
 		o.part.End(o.verb == endSealed)
+	case tellBlocked:
+		c.terms.Blocked()
 	case tellGranted:
 		c.holder.Granted(c)
 	case tellFailed:

@@ -32,6 +32,8 @@ type Terms struct {
 	// Wait bounds the wait if Limited is set.
 	Wait   time.Duration
 	Linger time.Duration
+	// Blocked, if not nil, is called like a Holder when the request turns out to wait for another.
+	Blocked func()
 
 	Limited bool
 	// NotifyWanted asks for Holder.Wanted.

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/pkg/errors"
@@ -19,10 +18,6 @@ import (
 	"github.com/actorlock/actorlock/internal/observe"
 	"github.com/actorlock/actorlock/internal/owner"
 )
-
-// grantPatience is how long a reachable guard waits for its lock before it looks for another holder. So an
-// activation that meets no rival costs no more than its ticket.
-const grantPatience = 250 * time.Millisecond
 
 // Config says which lock an actor needs.
 type Config struct {
@@ -78,8 +73,16 @@ func Option(config Config) actor.PropsOption {
 // Reachable, given after Option, has each actor take the lock that name gives it, and put its address in the ticket.
 // While another such actor holds the lock, messages go on to that one.
 func Reachable(name func(actor.Context) (string, error)) actor.PropsOption {
-	return actor.WithOnInit(func(c actor.Context) { hook.Of(c).Gate.(*guard).nameOf = name })
+	return func(props *actor.Props) {
+		props.Configure(actor.WithReceiverMiddleware(reachable), actor.WithOnInit(func(c actor.Context) { hook.Of(c).Gate.(*guard).nameOf = name }))
+	}
 }
+
+// IsReachable reports whether Reachable has been applied to props.
+func IsReachable(props *actor.Props) bool { return hook.Uses(props, reachable) }
+
+// reachable is only a mark, which lasts when the Props are cloned.
+func reachable(next actor.ReceiverFunc) actor.ReceiverFunc { return next }
 
 func (g *guard) attach(c actor.Context) {
 	g.actor = hook.Of(c)
@@ -176,7 +179,13 @@ func (g *guard) becomeReachable() error {
 		return err
 	}
 	g.Terms.Names, g.Terms.Address = []string{name}, addressOf(g.actor)
-	g.backlog.lock, g.backlog.patience = &g.Config, grantPatience
+	// Only then is there a holder to look for, so an activation that meets no rival costs no more than its ticket.
+	g.Terms.Blocked = func() {
+		g.actor.Soon(func() {
+			g.backlog.lock = &g.Config
+			g.backlog.trackAfresh()
+		})
+	}
 	return errs.Both(claim.CheckName(name), g.checkExclusive())
 }
 

@@ -2,7 +2,6 @@ package guard
 
 import (
 	"reflect"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
@@ -17,10 +16,8 @@ const maxHeld = 10_000
 // it. Only that actor uses it.
 type relay struct {
 	actor *hook.Actor
-	// lock is nil if messages only wait.
+	// lock is nil while messages only wait.
 	lock *Config
-	// patience is how long the first message waits before the relay looks for the holder.
-	patience time.Duration
 	// rerouted, if not nil, hears of each change of route.
 	rerouted func()
 
@@ -53,7 +50,7 @@ func (r *relay) route() route {
 // track looks for the holder, from now until take.
 func (r *relay) track() {
 	if r.lock != nil && (r.tracker == nil || r.tracker.over) {
-		r.tracker = newTracker(r.actor, r.lock, r.patience, r.flush)
+		r.tracker = newTracker(r.actor, r.lock, r.flush)
 	}
 }
 

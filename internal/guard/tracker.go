@@ -38,13 +38,15 @@ type tracker struct {
 	alarm    alarm
 }
 
-func newTracker(a *hook.Actor, lock *Config, patience time.Duration, changed func()) *tracker {
+func newTracker(a *hook.Actor, lock *Config, changed func()) *tracker {
 	t := &tracker{actor: a, lock: lock, changed: changed}
-	if patience > 0 {
-		t.alarm.set(a, patience, t.follow)
-	} else {
-		t.follow()
-	}
+	t.unfollow = lock.Observer.Follow(lock.name(), func(leader *observe.Ticket, err error) {
+		t.inActor(func() {
+			t.forgetTarget()
+			t.route = t.routeTo(leader, err)
+			t.changed()
+		})
+	})
 	return t
 }
 
@@ -57,16 +59,6 @@ func (t *tracker) inActor(f func()) {
 		if !t.over {
 			f()
 		}
-	})
-}
-
-func (t *tracker) follow() {
-	t.unfollow = t.lock.Observer.Follow(t.lock.name(), func(leader *observe.Ticket, err error) {
-		t.inActor(func() {
-			t.forgetTarget()
-			t.route = t.routeTo(leader, err)
-			t.changed()
-		})
 	})
 }
 
@@ -141,7 +133,5 @@ func (t *tracker) forgetTarget() {
 func (t *tracker) end() {
 	t.over = true
 	t.forgetTarget()
-	if t.unfollow != nil {
-		t.unfollow()
-	}
+	t.unfollow()
 }

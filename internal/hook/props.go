@@ -12,7 +12,7 @@ import (
 // Install gives every actor of props an [Actor], and their descendants too: a child that cannot finish stopping would
 // hold up its parent for good. It may be applied twice, and before or after the other options.
 func Install(props *actor.Props) {
-	if wrapMailbox(props); Installed(props) {
+	if wrapMailbox(props); Uses(props, outermost) {
 		return
 	}
 	props.Configure(actor.WithOnInit(attach), actor.WithSpawnMiddleware(passDown))
@@ -25,11 +25,12 @@ func Install(props *actor.Props) {
 	props.Configure(actor.WithReceiverMiddleware(), wrapAgainAtSpawn(*spawner))
 }
 
-// Installed reports whether Install has been applied to props.
-func Installed(props *actor.Props) bool {
+// Uses reports whether props have a top-level function among their receiver middleware.
+func Uses(props *actor.Props, f actor.ReceiverMiddleware) bool {
 	middleware := middlewareOf(props)
-	return middleware != nil && len(*middleware) > 0 &&
-		reflect.ValueOf((*middleware)[0]).Pointer() == reflect.ValueOf(outermost).Pointer()
+	return middleware != nil && slices.ContainsFunc(*middleware, func(other actor.ReceiverMiddleware) bool {
+		return reflect.ValueOf(other).Pointer() == reflect.ValueOf(f).Pointer()
+	})
 }
 
 func middlewareOf(props *actor.Props) *[]actor.ReceiverMiddleware {

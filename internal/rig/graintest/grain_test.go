@@ -2,6 +2,7 @@ package graintest
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -129,10 +130,8 @@ func callsToAnActiveGrain(t *testing.T, _ teststore.Store) func() {
 	nodes := startNodes(t, func(time.Duration) (backend.Backend, teststore.Link) { return fake, nil }, 3, tokenTeller)
 	return func() {
 		together(nodes...)
-		for i := range 30 { // a connection that is slow to open would make the lookup try the ticket
-			askToken(t, nodes[i%3], fmt.Sprint(i*7919))
-		}
 		askToken(t, nodes[0], "x")
+		equal(t, "listings for an activation with no rival", slices.ContainsFunc(fake.Trace(), func(e memfake.Event) bool { return e.Op == memfake.OpList }), false)
 		callsSoFar := func() (count int) {
 			for _, event := range fake.Trace() {
 				if event.Op != memfake.OpWatch { // the holder's watch on its own ticket is put off for a moment
