@@ -289,6 +289,22 @@ func TestDrainServesAWorkingGuardsRequests(t *testing.T) {
 	})
 }
 
+func TestDrainSaysWantedOnceAndBeforeItsPill(t *testing.T) {
+	for round := range 40 {
+		onFake(t, func(t *testing.T, fake *memfake.Fake) {
+			m, diary := newManager(t, fake), &record{}
+			props := diarist(diary, m.Guard("x", lock.NotifyWanted()))
+			if round%2 == 1 {
+				props = singleton(t, m, diarist(diary), lock.NotifyWanted())
+			}
+			quietSystem().Root.Spawn(props)
+			synctest.Wait()
+			must(t, m.Drain(t.Context()))
+			diary.is(t, "[Started *lock.Wanted Stopping Stopped]")
+		})
+	}
+}
+
 func TestGuardThatCannotWorkSaysWhy(t *testing.T) {
 	onFake(t, func(t *testing.T, fake *memfake.Fake) {
 		m := newManager(t, fake)

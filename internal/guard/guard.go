@@ -52,6 +52,7 @@ type guard struct {
 	kept          bool                                // it is a keeper's instance
 	entered       bool                                // Close and Drain wait for it
 	running       bool                                // this incarnation has had Started
+	toldWanted    bool
 	subscriptions []func() bool
 }
 
@@ -213,9 +214,10 @@ func (g *guard) failed(err error) {
 	}
 }
 
-func (g *guard) wanted(message any) {
-	if g.Open() {
-		g.actor.Handle(message)
+func (g *guard) wanted() {
+	if g.Terms.NotifyWanted && !g.toldWanted && g.Open() {
+		g.toldWanted = true
+		g.actor.Handle(g.Word(owner.Notice{Kind: owner.Wanted, Name: g.name(), Claim: g.claim}))
 	}
 }
 
@@ -231,7 +233,7 @@ func (g *guard) work() {
 	g.actor.Tenant.(*owner.Owner).Working.Add(1)
 	g.subscriptions = append(g.subscriptions, context.AfterFunc(g.claim.Context(), g.actor.Stop))
 	if !g.kept { // a keeper first has to stop sending to it
-		g.subscriptions = append(g.subscriptions, poisonOnDrain(g.actor, g.Book))
+		g.subscriptions = append(g.subscriptions, poisonOnDrain(g.actor, g.Book, g))
 	}
 }
 
@@ -252,8 +254,4 @@ func (g *guard) Stopped() {
 		g.claim.Cancel()
 	}
 	g.backlog.close()
-}
-
-func poisonOnDrain(a *hook.Actor, book *claim.Book) (cancel func() bool) {
-	return context.AfterFunc(book.Draining(), func() { a.Post(&actor.PoisonPill{}) })
 }

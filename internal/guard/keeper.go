@@ -132,7 +132,8 @@ func (k *keeper) beginTerm() {
 		return
 	}
 	k.Terms.Address = addressOf(k.actor)
-	t := &term{keeper: k, stopDrainWatch: poisonOnDrain(k.actor, k.Book)}
+	t := &term{keeper: k}
+	t.stopDrainWatch = poisonOnDrain(k.actor, k.Book, t)
 	t.relay = relay{actor: k.actor, lock: &k.Config, rerouted: t.rerouted}
 	k.term = t
 	t.contend()
@@ -191,9 +192,9 @@ func (t *term) failed(err error) {
 	}
 }
 
-func (t *term) wanted(message any) {
-	if t.instance != nil && !t.leaving {
-		t.instance.actor.Post(message)
+func (t *term) wanted() {
+	if t.instance != nil {
+		t.instance.actor.Soon(t.instance.wanted)
 	}
 }
 
