@@ -71,7 +71,7 @@ func Option(config Config) actor.PropsOption {
 	}
 }
 
-// Reachable, given after Option, has each actor take the lock that name gives it, and put its address in the ticket.
+// Reachable goes after Option. It has each actor take the lock that name gives it, and put its address in the ticket.
 // While another such actor holds the lock, messages go on to that one.
 func Reachable(name func(actor.Context) (string, error)) actor.PropsOption {
 	return func(props *actor.Props) {

@@ -37,12 +37,12 @@ type keeper struct {
 	props *actor.Props
 	actor *hook.Actor
 
-	// term is nil until the actor has started, and once it has begun to stop or restart.
-	term *term
+	// life is nil until the actor has started, and once it has begun to stop or restart.
+	life *life
 }
 
-// A term is the life of one incarnation of a keeper.
-type term struct {
+// A life is one incarnation of a keeper.
+type life struct {
 	*keeper
 	claim    *claim.Claim // nil between two
 	instance *guard
@@ -72,22 +72,22 @@ func (k *keeper) Admit(envelope *actor.MessageEnvelope) bool {
 	case *actor.Started, *actor.Stopping, *actor.Stopped, *actor.Restarting, *actor.Terminated:
 		return true
 	case *actor.PoisonPill:
-		if k.term != nil {
-			k.term.leave()
+		if k.life != nil {
+			k.life.leave()
 		}
-		return k.term == nil && !k.actor.Stopping()
+		return k.life == nil && !k.actor.Stopping()
 	}
 	switch {
-	case k.term == nil, isProbe(envelope) && k.term.leaving:
+	case k.life == nil, isProbe(envelope) && k.life.leaving:
 		bounce(k.actor, unpack(envelope))
 	case isProbe(envelope):
-		k.term.relay.trackAfresh() // the lock has come here, so an older route would send messages back
+		k.life.relay.trackAfresh() // the lock has come here, so an older route would send messages back
 		answerProbe(k.actor, envelope)
 	default:
 		if _, automatic := envelope.Message.(actor.AutoRespond); !automatic {
 			return true
 		}
-		k.term.forward(envelope) // Proto.Actor would answer it for the keeper too
+		k.life.forward(envelope) // Proto.Actor would answer it for the keeper too
 	}
 	return false
 }
@@ -103,53 +103,53 @@ func unpack(envelope *actor.MessageEnvelope) *actor.MessageEnvelope {
 func (k *keeper) Open() bool { return true }
 
 // Stopped implements hook.Gate.
-func (k *keeper) Stopped() { k.endTerm() }
+func (k *keeper) Stopped() { k.endLife() }
 
 func (k *keeper) receive(c actor.Context) {
 	switch message := c.Message().(type) {
 	case *actor.Started:
-		k.beginTerm()
+		k.beginLife()
 	case *actor.Stopping, *actor.Restarting, *actor.Stopped:
-		k.endTerm()
+		k.endLife()
 	case *actor.Terminated:
-		if t := k.term; t != nil && t.instance != nil && t.instance.actor.Context.Self().Equal(message.Who) {
-			t.stepDown()
+		if l := k.life; l != nil && l.instance != nil && l.instance.actor.Context.Self().Equal(message.Who) {
+			l.stepDown()
 		}
 	default:
 		envelope := &actor.MessageEnvelope{Message: message, Sender: c.Sender()}
 		if header := c.MessageHeader(); header != nil && header.Length() > 0 {
 			envelope.Header = header.ToMap()
 		}
-		k.term.forward(unpack(envelope))
+		k.life.forward(unpack(envelope))
 	}
 }
 
-func (k *keeper) beginTerm() {
-	k.endTerm()
+func (k *keeper) beginLife() {
+	k.endLife()
 	if err := k.actor.Err(); err != nil || !k.Book.Enter() {
 		k.warn(err)
 		k.actor.Stop()
 		return
 	}
 	k.Terms.Address = addressOf(k.actor)
-	t := &term{keeper: k}
-	t.stopDrainWatch = poisonOnDrain(k.actor, k.Book, t)
-	t.relay = relay{actor: k.actor, lock: &k.Config, rerouted: t.rerouted}
-	k.term = t
-	t.contend()
+	l := &life{keeper: k}
+	l.stopDrainWatch = poisonOnDrain(k.actor, k.Book, l)
+	l.relay = relay{actor: k.actor, lock: &k.Config, rerouted: l.rerouted}
+	k.life = l
+	l.contend()
 }
 
-func (k *keeper) endTerm() {
-	t := k.term
-	if t == nil {
+func (k *keeper) endLife() {
+	l := k.life
+	if l == nil {
 		return
 	}
 	defer k.Book.Leave()
-	k.term = nil
-	t.stopDrainWatch()
-	t.alarm.stop()
-	t.withdraw()
-	t.relay.close()
+	k.life = nil
+	l.stopDrainWatch()
+	l.alarm.stop()
+	l.withdraw()
+	l.relay.close()
 }
 
 func (k *keeper) warn(err error) {
@@ -158,58 +158,58 @@ func (k *keeper) warn(err error) {
 	}
 }
 
-func (t *term) contend() { t.claim = contend(t.actor, &t.Config, t) }
+func (l *life) contend() { l.claim = contend(l.actor, &l.Config, l) }
 
 // withdraw gives up the claim, unless an instance has it: that one releases it when it has stopped.
-func (t *term) withdraw() {
-	if t.claim != nil && t.instance == nil {
-		t.claim.Cancel()
+func (l *life) withdraw() {
+	if l.claim != nil && l.instance == nil {
+		l.claim.Cancel()
 	}
-	t.claim = nil
+	l.claim = nil
 }
 
-func (t *term) granted() {
-	if t.claim == nil {
+func (l *life) granted() {
+	if l.claim == nil {
 		return
 	}
-	if t.used = true; t.claim.Err() != nil {
-		t.withdraw()
-		t.contend()
-	} else if t.spawn() {
-		for _, envelope := range t.relay.take() {
-			t.instance.actor.Post(envelope)
+	if l.used = true; l.claim.Err() != nil {
+		l.withdraw()
+		l.contend()
+	} else if l.spawn() {
+		for _, envelope := range l.relay.take() {
+			l.instance.actor.Post(envelope)
 		}
 	} else {
-		t.stepDown()
+		l.stepDown()
 	}
 }
 
-func (t *term) failed(err error) {
-	if t.claim != nil && !errors.Is(err, errs.ErrClosed) { // after ErrClosed the pill is on its way
-		t.claim = nil
-		t.warn(err)
-		t.alarm.set(t.actor, contendPause, t.contend)
+func (l *life) failed(err error) {
+	if l.claim != nil && !errors.Is(err, errs.ErrClosed) { // after ErrClosed the pill is on its way
+		l.claim = nil
+		l.warn(err)
+		l.alarm.set(l.actor, contendPause, l.contend)
 	}
 }
 
-func (t *term) wanted() {
-	if t.instance != nil {
-		t.instance.actor.Soon(t.instance.wanted)
+func (l *life) wanted() {
+	if l.instance != nil {
+		l.instance.actor.Soon(l.instance.wanted)
 	}
 }
 
 // spawn starts the instance. Its producer runs here, and a panic in that must not use up the keeper's restarts.
-func (t *term) spawn() (ok bool) {
+func (l *life) spawn() (ok bool) {
 	defer func() {
 		if reason := recover(); reason != nil {
-			t.Book.Log(slog.LevelError, "singleton cannot start", slog.String("lock", t.name()), slog.Any("reason", reason))
+			l.Book.Log(slog.LevelError, "singleton cannot start", slog.String("lock", l.name()), slog.Any("reason", reason))
 		}
 	}()
-	g := &guard{Config: t.Config, claim: t.claim, kept: true}
+	g := &guard{Config: l.Config, claim: l.claim, kept: true}
 	// A child cannot have a guardian. A router's spawn function would hide from the keeper whether anything runs.
-	t.actor.Context.Spawn(t.props.Clone(actor.WithGuardian(nil), actor.WithSpawnFunc(nil),
-		owner.Install, actor.WithOnInit(g.attach), actor.WithSenderMiddleware(t.passUp)))
-	t.instance, t.lease = g, t.claim.Context()
+	l.actor.Context.Spawn(l.props.Clone(actor.WithGuardian(nil), actor.WithSpawnFunc(nil),
+		owner.Install, actor.WithOnInit(g.attach), actor.WithSenderMiddleware(l.passUp)))
+	l.instance, l.lease = g, l.claim.Context()
 	return true
 }
 
@@ -229,66 +229,66 @@ func (k *keeper) passUp(next actor.SenderFunc) actor.SenderFunc {
 }
 
 // stepDown follows the instance's end.
-func (t *term) stepDown() {
-	lost := errors.Is(t.claim.Err(), errs.ErrLost)
-	t.instance = nil
-	switch t.withdraw(); {
-	case t.leaving:
-		t.handOver()
+func (l *life) stepDown() {
+	lost := errors.Is(l.claim.Err(), errs.ErrLost)
+	l.instance = nil
+	switch l.withdraw(); {
+	case l.leaving:
+		l.handOver()
 	case lost:
-		t.contend()
+		l.contend()
 	default:
-		t.alarm.set(t.actor, contendPause, t.contend)
+		l.alarm.set(l.actor, contendPause, l.contend)
 	}
 }
 
-func (t *term) forward(envelope *actor.MessageEnvelope) {
-	t.used = true
+func (l *life) forward(envelope *actor.MessageEnvelope) {
+	l.used = true
 	switch {
-	case t.instance != nil && !t.leaving && t.instance.stage.Load() != leaving && t.lease.Err() == nil:
-		t.instance.actor.Post(envelope)
-	case t.relay.route() == unreachable && !t.relay.tracker.over:
-		bounce(t.actor, envelope)
+	case l.instance != nil && !l.leaving && l.instance.stage.Load() != leaving && l.lease.Err() == nil:
+		l.instance.actor.Post(envelope)
+	case l.relay.route() == unreachable && !l.relay.tracker.over:
+		bounce(l.actor, envelope)
 	default:
-		t.relay.add(envelope)
+		l.relay.add(envelope)
 	}
 }
 
 // leave is the graceful stop. What comes after the instance's pill waits for the next holder.
-func (t *term) leave() {
-	if t.leaving {
+func (l *life) leave() {
+	if l.leaving {
 		return
 	}
-	t.leaving = true
-	if t.instance != nil {
-		t.instance.actor.Post(&actor.PoisonPill{})
+	l.leaving = true
+	if l.instance != nil {
+		l.instance.actor.Post(&actor.PoisonPill{})
 	} else {
-		t.withdraw()
-		t.handOver()
+		l.withdraw()
+		l.handOver()
 	}
 }
 
-func (t *term) handOver() {
-	if t.alarm.stop(); !t.used {
-		t.actor.Stop()
+func (l *life) handOver() {
+	if l.alarm.stop(); !l.used {
+		l.actor.Stop()
 		return
 	}
-	t.alarm.set(t.actor, successorPatience, t.actor.Stop)
-	t.relay.track()
-	t.rerouted()
+	l.alarm.set(l.actor, successorPatience, l.actor.Stop)
+	l.relay.track()
+	l.rerouted()
 }
 
-func (t *term) rerouted() {
-	route := t.relay.route()
+func (l *life) rerouted() {
+	route := l.relay.route()
 	if route == unreachable {
-		t.relay.bounceHeld()
+		l.relay.bounceHeld()
 	}
 	switch {
-	case !t.leaving || t.instance != nil || route == unknown:
+	case !l.leaving || l.instance != nil || route == unknown:
 	case route != served:
-		t.actor.Stop()
-	case !t.forwarding:
-		t.forwarding = true
-		t.alarm.set(t.actor, forwardingTime, t.actor.Stop)
+		l.actor.Stop()
+	case !l.forwarding:
+		l.forwarding = true
+		l.alarm.set(l.actor, forwardingTime, l.actor.Stop)
 	}
 }

@@ -92,7 +92,7 @@ func (a *Actor) Stop() { a.process.Stop(a.Context.Self()) }
 // Stopping reports, in the actor, whether it has begun to stop.
 func (a *Actor) Stopping() bool { return a.stopping }
 
-// Handle, called from a function given to Soon or Next, passes a message to the gate, the middleware and the actor.
+// Handle passes a message to the gate, the middleware and the actor. It is for functions given to Soon or Next.
 func (a *Actor) Handle(message any) {
 	a.stepping = message
 	a.deliver(message)

@@ -118,7 +118,7 @@ func (a *Actor) Soon(f func()) {
 	}
 }
 
-// Next, called in the actor, has it run f before the mailbox's next message. It runs even if the actor has stopped.
+// Next has the actor run f before the next message in its mailbox, even if it has stopped. Only the actor may call it.
 func (a *Actor) Next(f func()) {
 	if a.due = append(a.due, f); len(a.due) == 1 {
 		a.postSystem(step{})
