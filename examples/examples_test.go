@@ -105,7 +105,7 @@ func TestDemo(t *testing.T) {
 
 func TestCounter(t *testing.T) {
 	t.Parallel()
-	for _, scheme := range []string{"zk", "etcd", "mem"} {
+	for _, scheme := range []string{"zk", "etcd", "postgres", "mem"} {
 		t.Run(scheme, func(t *testing.T) {
 			t.Parallel()
 			url, file := "mem://", filepath.Join(t.TempDir(), "count")

@@ -47,14 +47,21 @@ func TestRunModes(t *testing.T) {
 }
 
 func TestNestedRun(t *testing.T) {
-	s := newSite(t, "zk", steady)
-	otherSpelling, _ := s.store.URL(steady)
-	otherStore, _ := testprogram.NewStore(t, "zk").URL(steady)
-	s.expect("actorlock run job -- actorlock run job true", exitUsage, "would wait for itself")
-	s.expect("actorlock run -s 'a&b' -- actorlock run c -- actorlock run -snq -E0 --url '"+otherSpelling+"' 'a&b' true", exitUsage, "would wait for itself")
-	s.expect("actorlock run job -- actorlock run --url '"+otherStore+"' job echo ran", 0, "ran")
-	stale := s.expect("actorlock run job -c 'printf %s $"+ticketsVariable+"'", 0, "job=")
-	s.expect("env '"+ticketsVariable+"="+stale+"' actorlock run job echo ran", 0, "ran")
+	t.Parallel()
+	for _, scheme := range []string{"zk", "etcd", "postgres"} {
+		t.Run(scheme, func(t *testing.T) {
+			s := newSite(t, scheme, steady)
+			otherSpelling, _ := s.store.URL(steady)
+			otherStore, _ := testprogram.NewStore(t, scheme).URL(steady)
+			const refusal = "would wait for itself"
+			s.expect("actorlock run job -- actorlock run job true", exitUsage, refusal)
+			s.expect("actorlock run -s 'a&b' -- actorlock run c -- actorlock run -snq -E0 --url '"+otherSpelling+"' 'a&b' true", exitUsage, refusal)
+			s.expect("actorlock run job -- actorlock run --url '"+otherStore+"' job echo ran", 0, "ran")
+			stale := s.expect("actorlock run job -c 'printf %s $"+ticketsVariable+"'", 0, "job=")
+			s.hold(s.manager(), "job")
+			s.expect("env '"+ticketsVariable+"="+stale+"' actorlock run -n job true", exitBusy)
+		})
+	}
 }
 
 func TestMinHoldRunsAJobOnce(t *testing.T) {
@@ -190,12 +197,14 @@ func TestNothingOutlivesTheLock(t *testing.T) {
 	}{
 		{"silence on ZooKeeper", "zk", silence, exitLost, []string{"terminated", "was stopped"}},
 		{"silence on etcd", "etcd", silence, exitLost, []string{"terminated", "was stopped"}},
+		{"silence on PostgreSQL", "postgres", silence, exitLost, []string{"terminated", "was stopped"}},
 		{"actorlock's whole group is killed", "zk", func(s *site, p *testprogram.Program) { s.check(syscall.Kill(-p.Pid, syscall.SIGKILL)) }, -1, nil},
 		{"actorlock is stopped", "zk", func(s *site, p *testprogram.Program) { s.check(p.Signal(syscall.SIGSTOP)) }, exitLost, []string{"terminated"}},
 		{"the watchdog is killed", "zk", func(s *site, p *testprogram.Program) { toWatchdog(s, p, syscall.SIGKILL) }, exitFailure, []string{"watchdog died"}},
 		{"the watchdog is stopped", "zk", func(s *site, p *testprogram.Program) { toWatchdog(s, p, syscall.SIGSTOP); silence(s, p) }, exitLost, nil},
 		{"a break on ZooKeeper", "zk", breakIt, exitLost, []string{"terminated", "was broken"}},
 		{"a break on etcd", "etcd", breakIt, exitLost, []string{"terminated", "was broken"}},
+		{"a break on PostgreSQL", "postgres", breakIt, exitLost, []string{"terminated", "was broken"}},
 		{"the command exits", "zk", func(s *site, _ *testprogram.Program) { s.script("finish", "") }, 0, nil},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -248,7 +257,7 @@ func TestForcedBreakKillsTheCommandAtOnce(t *testing.T) {
 
 func TestDeadBackend(t *testing.T) {
 	t.Parallel()
-	for _, scheme := range []string{"zk", "etcd"} {
+	for _, scheme := range []string{"zk", "etcd", "postgres"} {
 		t.Run(scheme, func(t *testing.T) {
 			s := newSite(t, scheme, brief)
 			s.network.Silence()

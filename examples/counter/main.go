@@ -3,6 +3,7 @@
 //
 //	go run ./examples/counter -url 'zk://127.0.0.1:2181/locks?session_timeout=4s'
 //	go run ./examples/counter -url etcd://127.0.0.1:2379/locks
+//	go run ./examples/counter -url postgres://127.0.0.1/app
 //	go run ./examples/counter -url mem://
 package main
 
@@ -26,6 +27,7 @@ import (
 	"github.com/actorlock/actorlock/examples/internal/fleet"
 	"github.com/actorlock/actorlock/examples/internal/shutdown"
 	"github.com/actorlock/actorlock/lock"
+	_ "github.com/actorlock/actorlock/pgbackend"
 	_ "github.com/actorlock/actorlock/zkbackend"
 )
 

@@ -25,6 +25,7 @@ import (
 	_ "github.com/actorlock/actorlock/etcdbackend"
 	"github.com/actorlock/actorlock/examples/internal/shutdown"
 	"github.com/actorlock/actorlock/lock"
+	_ "github.com/actorlock/actorlock/pgbackend"
 	_ "github.com/actorlock/actorlock/zkbackend"
 )
 

@@ -54,10 +54,10 @@ type Store struct {
 	backends     teststore.Store
 }
 
-// NewStore returns a Store on the server for "zk" or "etcd", or skips the test if it may not use servers.
+// NewStore returns a Store on the server for "zk", "etcd" or "postgres", or skips the test if it may not use servers.
 func NewStore(t testing.TB, scheme string) Store {
 	t.Helper()
-	server := teststore.Servers[map[string]int{"zk": 0, "etcd": 1}[scheme]]
+	server := teststore.Servers[map[string]int{"zk": 0, "etcd": 1, "postgres": 2}[scheme]]
 	return Store{scheme, fmt.Sprint("program", roots.Add(1)), server.NewStore(t)}
 }
 
@@ -65,6 +65,9 @@ func NewStore(t testing.TB, scheme string) Store {
 func (s Store) URL(sessionTimeout time.Duration) (string, *faultproxy.Proxy) {
 	_, link := s.backends(sessionTimeout)
 	proxy := link.(*faultproxy.Proxy)
+	if s.scheme == "postgres" {
+		return fmt.Sprintf("postgres://postgres@%s/postgres?sslmode=disable&schema=%s&session_timeout=%v", proxy.Addr(), s.root, sessionTimeout), proxy
+	}
 	return fmt.Sprintf("%s://%s/%s?session_timeout=%v", s.scheme, proxy.Addr(), s.root, sessionTimeout), proxy
 }
 
