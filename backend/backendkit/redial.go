@@ -61,7 +61,7 @@ func (r Redial[C]) Run(ctx context.Context) (none C, _ error) {
 
 	finished := make(chan attempt[C])
 	busy, failures, latest := make([]bool, r.Servers), make([]int, r.Servers), make([]error, r.Servers)
-	turn := r.First % r.Servers
+	turn, pause := r.First%r.Servers, r.Pause // attempts read r
 	due := time.NewTimer(0)
 	defer due.Stop()
 	for {
@@ -90,7 +90,7 @@ func (r Redial[C]) Run(ctx context.Context) (none C, _ error) {
 			if turn, _ = nextIdle(busy, a.server); failures[turn] < failures[a.server] {
 				due.Reset(0) // it has not had its turn in this round
 			} else {
-				due.Reset(r.Pause.Next())
+				due.Reset(pause.Next())
 			}
 		case <-ctx.Done():
 			return none, errors.WithStack(ctx.Err())
