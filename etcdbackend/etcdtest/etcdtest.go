@@ -1,6 +1,6 @@
 // Package etcdtest runs a real etcd server for tests, on free loopback ports in a temporary directory.
 //
-// It runs the program that ACTORLOCK_ETCD names, or else the etcd on PATH, which must be 3.5.12 or later.
+// It runs the program that ACTORLOCK_ETCD names, or else the etcd on PATH, which must be 3.5.7 or later.
 // Use [New] in one test. To share a server among tests, call [Start] in TestMain and close it after m.Run.
 // On Linux a server also dies with the process that started it.
 package etcdtest
@@ -158,7 +158,7 @@ func (s *Server) flags(options Options) []string {
 }
 
 func (s *Server) ready() error {
-	_, err := s.get("/readyz", 2*time.Second)
+	_, err := s.get("/health?exclude=NOSPACE", 2*time.Second) // /readyz came only in 3.5.11
 	return err
 }
 
