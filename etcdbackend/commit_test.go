@@ -43,6 +43,12 @@ func TestWritesShareATransaction(t *testing.T) {
 	}
 }
 
+func TestLargestCreateTakesFiveOperations(t *testing.T) {
+	parallel(t)
+	c := open(t, at(etcdtest.New(t, etcdtest.Options{Flags: []string{"--max-txn-ops=5"}}).Addr()))
+	c.createMany(50, "with/slash", make([]byte, 2*maxInline))
+}
+
 func TestServerWithLowLimits(t *testing.T) {
 	parallel(t)
 	server := etcdtest.New(t, etcdtest.Options{Flags: []string{"--max-txn-ops=4", "--max-request-bytes=8192"}})

@@ -58,13 +58,21 @@ func TestCallsOnDifferentLocksShareARoundTrip(t *testing.T) {
 	}
 }
 
-// It takes up to ten round trips. The rest of the bound is for a busy machine.
+// It takes up to ten round trips. The rest of the bound is for a busy machine, which counts for less in the soak.
 func TestHoldersHearSoonAmongManyWatches(t *testing.T) {
 	parallel(t)
-	const tickets, roundTrip, most = 10_000, 300 * time.Millisecond, 20
+	const tickets = 10_000
+	roundTrip, most := 300*time.Millisecond, time.Duration(32)
+	if testenv.Soak() {
+		roundTrip, most = time.Second, 12
+	}
 	c, proxy, direct := behindProxy(t, Config{Endpoints: []string{etcdtest.New(t, etcdtest.Options{}).Addr()}, SessionTimeout: calm})
-	proxy.Delay(roundTrip)
 	keys := c.createMany(tickets, "orders-", nil)
+	proxy.Cut() // the server has sized this connection's window for no delay
+	c.Reach(backend.Interrupted)
+	proxy.Delay(roundTrip)
+	proxy.Heal()
+	c.Reach(backend.Live)
 	var watches []*drive.Call
 	wantHeard := func(when string, start time.Time, gone []*drive.Call) {
 		for _, w := range gone {
@@ -206,13 +214,11 @@ func TestFleetWithAPasswordStartsTogether(t *testing.T) {
 		creates = append(creates, open(t, config).startCreate(strconv.Itoa(i), nil))
 	}
 	for _, created := range creates {
-		if created.Wait().Err != nil {
-			created.Expect(backend.ErrUnavailable) // on a busy machine an attempt may time out
-		}
+		created.Expect(nil)
 	}
 	holder.WantQueue("held", held)
 	logins := metric(t, server, started("Auth", "Authenticate"))
-	if t.Logf("%d logins", logins); logins > 2*fleet {
+	if t.Logf("%d logins", logins); logins > fleet+fleet/4 {
 		t.Fatalf("%d logins for %d processes", logins, fleet)
 	}
 }

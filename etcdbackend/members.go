@@ -14,8 +14,10 @@ const (
 	firstPause, longestPause = 5 * time.Millisecond, time.Second
 	// longestStagger is how long a session with no link waits for one member, before it tries the next as well.
 	longestStagger = 2 * time.Second
-	// attemptTimeout is long because the server goes on with a login that we give up, and a new one would add to its load.
+	// attemptTimeout doubles with a member's first failures.
 	attemptTimeout = 10 * time.Second
+	// loginTimeout is long because the server goes on with a login that we give up, and a new one would add to its load.
+	loginTimeout = time.Minute
 )
 
 func (s *session) backoff() backendkit.Backoff {
@@ -35,9 +37,9 @@ func (s *session) onAnyMember(
 		first, redial.Servers, redial.Stagger = current.member, redial.Servers+1, s.pace()
 	}
 	redial.Try = func(ctx context.Context, turn, failures int) (l *link, err error) {
-		slack := time.Duration(1 << min(failures, 2))
+		doublings := min(failures, 2)
 		if l = current; l == nil || turn+failures > 0 {
-			if l, err = s.newLink(s.life.Context(), (first+turn)%len(s.Endpoints), slack*max(s.timeout()/silentPart, time.Second)); err != nil {
+			if l, err = s.newLink(s.life.Context(), (first+turn)%len(s.Endpoints), max(s.timeout()/silentPart, time.Second)<<doublings); err != nil {
 				return nil, err
 			}
 			if !s.Status().Deadline.IsZero() {
@@ -47,9 +49,7 @@ func (s *session) onAnyMember(
 				}
 			}
 		}
-		bounded, cancel := context.WithTimeout(ctx, slack*attemptTimeout)
-		defer cancel()
-		switch err = errors.Wrapf(request(bounded, l), "etcd at %s", s.Endpoints[l.member]); {
+		switch err = errors.Wrapf(l.attempt(ctx, attemptTimeout<<doublings, request), "etcd at %s", s.Endpoints[l.member]); {
 		case err != nil && l != current:
 			l.close()
 		case err != nil && ctx.Err() == nil:
@@ -58,6 +58,15 @@ func (s *session) onAnyMember(
 		return l, err
 	}
 	return redial.Run(ctx)
+}
+
+func (l *link) attempt(ctx context.Context, limit time.Duration, request func(context.Context, *link) error) error {
+	if l.store.login.headers.Load() == nil {
+		limit += loginTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return request(ctx, l)
 }
 
 // discard closes a link, unless it is the session's.

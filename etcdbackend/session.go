@@ -57,7 +57,7 @@ func (st *store) Open(changed func()) backend.Session {
 	// With an id of our own, attempts on several members ask for the same lease.
 	s := &session{store: st, lease: 1 + rand.Int64N(math.MaxInt64), life: backendkit.NewLife(changed)}
 	s.beatNow, s.onTrial = make(chan struct{}, 1), make(chan *link)
-	s.guard.key, s.slots.lease = st.layout.guardKey(s.lease), leaseName(s.lease)
+	s.guard.key, s.slots.infix = st.layout.guardKey(s.lease), "."+leaseName(s.lease)+"."
 	s.setRoute(nil, nil)
 	s.writes, s.reads = s.newScheduler(writeLimits, s.commit), s.newScheduler(readLimits, s.commit)
 	s.restricted, s.atLimit = s.newScheduler(writeLimits, s.commitRestricted), s.newScheduler(backendkit.Limits{Batches: 1}, s.learnQuota)

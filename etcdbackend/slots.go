@@ -1,6 +1,7 @@
 package etcdbackend
 
 import (
+	"bytes"
 	"math"
 	"slices"
 	"strconv"
@@ -24,7 +25,7 @@ const (
 // slots remembers which of its keys a session has in use, so that a create can take the lowest free one.
 // Safety does not rest on it: a create checks that its key is free, and a wrong guess costs one more try.
 type slots struct {
-	lease string // as it is written in keys
+	infix string // comes before the slot in the session's keys, and in no others
 
 	mu      sync.Mutex
 	byQueue table.Map[string, []int64] // by the queue's prefix; the last slot is never free
@@ -83,8 +84,11 @@ func (s *slots) free(key string, revision int64) {
 func (s *slots) keepOnly(prefix string, listed []*mvccpb.KeyValue, revision int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	unlisted := slices.Clone(s.byQueue.Get(prefix))
+	unlisted, infix := slices.Clone(s.byQueue.Get(prefix)), []byte(s.infix)
 	for _, kv := range listed {
+		if !bytes.Contains(kv.Key, infix) {
+			continue
+		}
 		if queue, slot, ok := s.find(string(kv.Key)); ok && queue == prefix {
 			unlisted[slot] = slotFree
 		}
@@ -100,7 +104,7 @@ func (s *slots) keepOnly(prefix string, listed []*mvccpb.KeyValue, revision int6
 // find returns the slot of a key, if that is one of the session's and in use. It needs mu.
 func (s *slots) find(key string) (prefix string, slot int, ok bool) {
 	prefix, name := splitKey(key)
-	_, number, _ := strings.Cut(name, "."+s.lease+".")
+	_, number, _ := strings.Cut(name, s.infix)
 	if number == "" {
 		return "", 0, false
 	}

@@ -89,7 +89,7 @@ func TestCreateFreesTheSlotOfABrokenTicket(t *testing.T) {
 
 func TestOldNewsFreesNoSlot(t *testing.T) {
 	const key = "a/v1.exclusive.beef.0"
-	s := slots{lease: "beef"}
+	s := slots{infix: ".beef."}
 	did(t)(s.take("a/", maxTickets))
 	s.keepOnly("a/", nil, 6)
 	s.filled(key, 7)
