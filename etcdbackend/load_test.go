@@ -206,8 +206,9 @@ func TestFleetWithAPasswordStartsTogether(t *testing.T) {
 	}
 	const fleet = 80
 	server, config := secured(t, etcdtest.Options{Flags: []string{"--bcrypt-cost=10"}}, "")
-	config.SessionTimeout = 0
+	config.SessionTimeout = 30 * time.Second // other tests may leave the server a fraction of a core
 	holder := open(t, config)
+	config.SessionTimeout = 0
 	held := holder.create("held")
 	var creates []*drive.Call
 	for i := range fleet {
