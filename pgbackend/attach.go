@@ -26,6 +26,8 @@ type attachment struct {
 func (s *session) attach(l *link) error {
 	if s.epoch == 0 {
 		s.id = 1 + rand.Int64N(math.MaxInt64) // a new one each time, as an earlier attempt's session may have died
+	} else if s.expire(); s.life.Err() != nil {
+		return s.life.Err() // this server may have missed its reaping, and attaching would make its tickets count for guards
 	}
 	s.generation++
 	l.id, l.generation = s.id, s.generation
@@ -33,10 +35,13 @@ func (s *session) attach(l *link) error {
 	l.notified.Store(&notified)
 
 	a := attachment{known: map[int64]ref{}, doubted: []pgtype.UUID{}}
-	numbers := []int64{}
+	numbers, doomed := []int64{}, []int64{}
 	s.ledger.Lock()
 	for ticket := range s.ledger.own.Keys() {
 		a.known[ticket.number], numbers = ticket, append(numbers, ticket.number)
+		if s.ledger.own.Get(ticket).doomed {
+			doomed = append(doomed, ticket.number)
+		}
 	}
 	for id := range s.ledger.doubted.Keys() {
 		a.doubted = append(a.doubted, pgtype.UUID{Bytes: id, Valid: true})
@@ -46,8 +51,8 @@ func (s *session) attach(l *link) error {
 	timeout := (s.SessionTimeout + time.Millisecond - 1).Milliseconds()
 	_, err := l.run(func() (statement, error) {
 		return statement{
-			sql:     "CALL attach($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, NULL, NULL)",
-			args:    []any{l.id, l.generation, timeout, s.epoch == 0, numbers, a.doubted},
+			sql:     "CALL attach($1, $2, $3, $4, $5, $6, $7, NULL, NULL, NULL, NULL, NULL)",
+			args:    []any{l.id, l.generation, timeout, s.epoch == 0, numbers, doomed, a.doubted},
 			results: []any{&a.epoch, &a.asOf, &a.missing, &a.marks, &a.made},
 			replied: func() error { return s.catchUp(a) },
 		}, nil

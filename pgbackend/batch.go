@@ -1,6 +1,8 @@
 package pgbackend
 
 import (
+	"slices"
+
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/pkg/errors"
 
@@ -114,18 +116,21 @@ func (s *session) compose(l *link, batch []*call, uncovered *[]ref) (statement, 
 	if err := s.life.Err(); err != nil { // nothing may follow the call that closes the session
 		return statement{}, err
 	}
+	if s.ledger.barred && slices.ContainsFunc(batch, func(c *call) bool { return c.kind == kindCreate }) {
+		return statement{}, errBarred // it left the scheduler before that was known
+	}
 	for i, c := range batch {
-		switch c.kind {
-		case kindCreate:
-			if s.ledger.barred { // it left the scheduler before that was known
-				return statement{}, errBarred
-			}
+		switch ours := s.ledger.own.Get(c.ticket); {
+		case c.kind == kindCreate:
 			s.ledger.doubted.Put(c.ticket.id, c.ticket.lock)
-		case kindWatch:
+			durable = true
+		case c.kind == kindDelete && ours != nil: // if a crash loses it, the next connection does it again
+			ours.doomed = true
+		case c.kind.writes():
+			durable = true
+		case c.kind == kindWatch:
 			c.kind = s.watchKind(c.ticket)
 		}
-		// If a crash loses the delete of our own ticket, we delete it again.
-		durable = durable || c.kind.writes() && (c.kind != kindDelete || s.ledger.own.Get(c.ticket) == nil)
 		kinds[i], names[i], floors[i], numbers[i] = string(c.kind), []byte(c.ticket.lock), s.ledger.floors[c.ticket.lock], c.ticket.number
 		ids[i], modes[i], payloads[i] = pgtype.UUID{Bytes: c.ticket.id, Valid: true}, c.mode, c.payload
 	}
@@ -163,6 +168,8 @@ func (s *session) learn(batch []*call, asOf int64, answers [][]byte) (uncovered 
 			if ahead := s.ledger.forget(c.ticket); ahead.number != 0 {
 				uncovered = append(uncovered, ahead)
 			}
+		} else if ours := s.ledger.own.Get(c.ticket); ours != nil && c.kind == kindDelete {
+			ours.doomed = false
 		}
 	}
 	for _, c := range batch {

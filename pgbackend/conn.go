@@ -91,7 +91,7 @@ func (c *conn) query(sql string, args []any, results ...any) error {
 	return err
 }
 
-// run is query for a statement that is composed at its turn to be written. sent says whether the server may have it.
+// run is query for a statement that is composed at its turn to be written. Once it is composed, it counts as sent.
 func (c *conn) run(compose func() (statement, error)) (sent bool, _ error) {
 	e, err := c.write(compose)
 	if err != nil {
@@ -104,24 +104,24 @@ func (c *conn) run(compose func() (statement, error)) (sent bool, _ error) {
 func (c *conn) write(compose func() (statement, error)) (*exchange, error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
+	if err := c.cause(); err != nil {
+		return nil, err
+	}
 	s, err := compose()
 	if err != nil {
 		return nil, err
 	}
-	message, err := c.encode(s)
-	if err != nil {
-		return nil, err
-	}
 	e := &exchange{statement: s, done: make(chan struct{})}
+	message, err := c.encode(s)
 	c.mu.Lock()
-	if err = c.err; err == nil {
+	if err = cmp.Or(err, c.err); err == nil {
 		c.waiting = append(c.waiting, e)
 	}
 	c.mu.Unlock()
 	if err != nil {
-		return nil, err
-	}
-	if _, err := c.socket.Write(message); err != nil {
+		e.err = err
+		close(e.done)
+	} else if _, err := c.socket.Write(message); err != nil {
 		c.hangUp(errors.WithStack(err))
 	}
 	return e, nil

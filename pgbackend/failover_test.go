@@ -113,16 +113,19 @@ func TestSessionsAfterALaggingFailover(t *testing.T) {
 	url := f.server.URLAt(f.pair.Addrs()...)
 	survivor, loser, releaser := f.openURL(url, long), f.openURL(url, long), f.open(long)
 	loser.Reach(backend.Live)
-	released, kept := releaser.MustCreate("a"), survivor.MustCreate("a")
+	released, unanswered, kept := releaser.MustCreate("a"), releaser.MustCreate("a"), survivor.MustCreate("a")
 	f.lag()
 	releaser.MustDelete(released.Key)
+	releaser.proxy.SilenceReplies()
+	releaser.StartDelete(unanswered.Key)
+	f.await("count(*) = 1 FROM tickets")
 	loser.MustCreate("b")
 	releaser.die()
 	f.promote()
 
 	wantText(t, loser.Reach(backend.Ended).Err, "failover lost", `"b"`)
 	testenv.Until(t, "the survivor is back", func() bool { return survivor.StartList("a", backend.Current).Is(nil) })
-	survivor.WantQueue("a", released.Key, kept.Key)
+	survivor.WantQueue("a", released.Key, unanswered.Key, kept.Key)
 	conn := f.connect()
 	wantStale(t, commitGuarded(t, conn, tickets{released.Key}))
 	must(t, commitGuarded(t, conn, tickets{kept.Key}))
@@ -131,6 +134,33 @@ func TestSessionsAfterALaggingFailover(t *testing.T) {
 	releaser.proxy.Heal()
 	releaser.Reach(backend.Live)
 	releaser.WantQueue("a", kept.Key)
+}
+
+func TestPositionsRiseThoughAJumpWasLost(t *testing.T) {
+	f := newFailover(t)
+	var last int64
+	create := func() {
+		c := f.open(short)
+		position := c.recreate(t, "a").Position
+		if position <= last {
+			t.Fatalf("the position fell from %d to %d", last, position)
+		}
+		last = position
+		_ = c.Close(t.Context())
+	}
+	restart := func() {
+		f.server.Stop()
+		must(t, f.server.Restart())
+		create()
+	}
+	create()
+	restart()
+	f.lag()
+	restart()
+	f.sql("SELECT nextval('positions') FROM generate_series(1, 1000)")
+	create()
+	f.promote()
+	create()
 }
 
 func TestCreateThatNoStandbyConfirmedIsUnknown(t *testing.T) {

@@ -45,21 +45,20 @@ func (s *session) keepAlive(l *link) error {
 		case <-s.life.Context().Done():
 			return nil
 		}
-		// An outage of a third of the timeout is over by the time of the hang-up, and leaves half the timeout to reconnect.
-		stopWarning := s.pulse.onSilence(s.SessionTimeout/6, func() { s.interrupt(errSilent) })
-		stopWaiting := s.pulse.onSilence(s.SessionTimeout/3, func() { l.hangUp(errSilent) })
-		err := s.beat(l, stopWarning, stopWaiting)
-		if err != nil {
+		if err := s.beat(l); err != nil {
 			return err
 		}
 	}
 }
 
-// beat renews the session and reaps others. answered is called as soon as the exchange is over.
-func (s *session) beat(l *link, answered ...func()) error {
+// beat renews the session and reaps others.
+func (s *session) beat(l *link) error {
 	var ids, beats, silences, timeouts []int64
 	var sweeping bool
 	before, abandoned, sent := l.sightings.Load(), s.takeAbandoned(), time.Now()
+	// An outage of a third of the timeout is over by the time of the hang-up, which leaves half the timeout to reconnect.
+	stopWarning := s.pulse.onSilence(s.SessionTimeout/6, func() { s.interrupt(errSilent) })
+	stopWaiting := s.pulse.onSilence(s.SessionTimeout/3, func() { l.hangUp(errSilent) })
 	_, err := l.run(func() (statement, error) {
 		return statement{
 			sql:     "CALL beat($1, $2, $3, $4, $5, NULL, NULL)",
@@ -67,9 +66,8 @@ func (s *session) beat(l *link, answered ...func()) error {
 			results: []any{&ids, &beats, &silences, &timeouts, &sweeping},
 		}, s.life.Err()
 	})
-	for _, f := range answered {
-		f()
-	}
+	stopWarning()
+	stopWaiting()
 	if err == nil && (len(beats) != len(ids) || len(silences) != len(ids) || len(timeouts) != len(ids)) {
 		err = errors.WithStack(errMalformed)
 	}

@@ -37,8 +37,10 @@ type connectionFacts struct {
 }
 
 type ownTicket struct {
-	ahead            ref
-	marked, deleting bool
+	ahead  ref
+	marked bool
+	// deleting says that Delete was called, and doomed that the server was sent the delete and has not answered.
+	deleting, doomed bool
 }
 
 // The methods need the mutex.

@@ -5,8 +5,8 @@
 
 SELECT set_config('search_path', format('%I, pg_temp', current_schema()), false);
 
-CREATE TABLE actorlock_version AS SELECT 1 AS version;
-ALTER TABLE actorlock_version ADD PRIMARY KEY (version);
+CREATE TABLE actorlock_version (version integer PRIMARY KEY, jumps bigint NOT NULL DEFAULT 0);
+INSERT INTO actorlock_version VALUES (1);
 
 -- With a cache, each connection would draw from a range of its own, out of order.
 CREATE SEQUENCE positions CACHE 1;
@@ -284,9 +284,11 @@ BEGIN
         RETURN result;
     END IF;
 
-    -- The jump passes every number that was drawn and lost. The clock can only lengthen it, which helps if an earlier jump was lost too.
-    result := setval('positions', greatest(nextval('positions') + (1::bigint << 32),
-        least(extract(epoch FROM now() - '2026-01-01Z') * 1e6, 1::bigint << 52)::bigint));
+    -- The jump passes every number that was drawn and lost. The clock can only lengthen it: it runs faster than numbers
+    -- are drawn, so this jump also passes the one before, if that was lost too.
+    UPDATE actorlock_version SET jumps = jumps + 1
+    RETURNING (jumps << 32) + least(extract(epoch FROM now() - '2026-01-01Z') * 1e6, 1::bigint << 52) INTO result;
+    result := setval('positions', greatest(nextval('positions') + (1::bigint << 32), result));
     UPDATE sessions SET silence = 0 WHERE silence < timeout; -- they may have beaten since
     DELETE FROM epoch;
     IF NOT FOUND OR recovered() THEN
@@ -301,9 +303,9 @@ END $$;
 
 -- attach gives a session a new connection, and opens it first if it is new. A dead session gets a null epoch.
 -- known are the numbers of its tickets, and doubted the ids of its unanswered creates. Any other ticket has come back
--- after a crash, and is deleted. made has a number, or 0, for each of doubted.
-CREATE PROCEDURE attach(me bigint, my_generation bigint, my_timeout bigint, is_new boolean, known bigint[], doubted uuid[],
-    OUT epoch_id bigint, OUT as_of bigint, OUT missing bigint[], OUT marks bigint[], OUT made bigint[])
+-- after a crash, and is deleted. So are the doomed, whose deletes were not answered. made has a number, or 0, for each of doubted.
+CREATE PROCEDURE attach(me bigint, my_generation bigint, my_timeout bigint, is_new boolean,
+    known bigint[], doomed bigint[], doubted uuid[], OUT epoch_id bigint, OUT as_of bigint, OUT missing bigint[], OUT marks bigint[], OUT made bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
     my_channel text;
@@ -329,7 +331,8 @@ BEGIN
         epoch_id := NULL;
     ELSIF NOT is_new THEN
         PERFORM discard_tickets(me, array_agg(name), array_agg(number), array_agg(id))
-        FROM tickets WHERE owner = me AND number NOT IN (SELECT unnest(known)) AND id NOT IN (SELECT unnest(doubted));
+        FROM tickets WHERE owner = me
+            AND (number NOT IN (SELECT unnest(known)) AND id NOT IN (SELECT unnest(doubted)) OR number IN (SELECT unnest(doomed)));
         DELETE FROM watches WHERE watcher = me;
         missing := ARRAY(SELECT unnest(known) EXCEPT SELECT number FROM tickets WHERE owner = me);
         marks := ARRAY(SELECT number FROM tickets WHERE owner = me AND marked);

@@ -74,6 +74,9 @@ func (s *session) run() {
 		}
 		began := time.Now()
 		err = s.keepAlive(l)
+		if isRefusal(err) {
+			s.end(err)
+		}
 		if s.life.Err() != nil {
 			return
 		}

@@ -57,6 +57,12 @@ func TestLeastPrivileges(t *testing.T) {
 	c.StartMark(ticket.Key).Expect(nil)
 	c.MustDelete(ticket.Key)
 	must(t, c.Close(t.Context()))
+
+	c = s.openURL(url, long)
+	c.Reach(backend.Live)
+	s.sql("REVOKE INSERT ON tickets FROM app")
+	c.StartCreate(backend.NewTicket{Lock: "a"})
+	wantText(t, c.Reach(backend.Refused).Err, "permission denied", "tickets")
 }
 
 func TestSchemaOfAnotherKind(t *testing.T) {
