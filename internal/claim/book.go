@@ -33,6 +33,7 @@ type Book struct {
 
 	mu               sync.Mutex // may be taken under a claim's, and never before one
 	waiters, holders list.List  // of *Claim, oldest first
+	onDrain          list.List  // of func(), oldest first
 	closed           bool
 }
 

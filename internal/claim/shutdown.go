@@ -27,6 +27,35 @@ func (b *Book) StartDraining() {
 		}
 		c.unlock()
 	}
+	b.announceDrain()
+}
+
+// OnDrain calls f once, when Drain or Close has told the holders, or at once if that is past. Unlike a wait on
+// Draining it has a fixed place in that order, which a repeatable test needs. f must not block.
+func (b *Book) OnDrain(f func()) (cancel func()) {
+	b.mu.Lock()
+	entry := b.onDrain.PushBack(f)
+	b.mu.Unlock()
+	if b.draining.Err() != nil {
+		b.announceDrain()
+	}
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.onDrain.Remove(entry)
+	}
+}
+
+func (b *Book) announceDrain() {
+	var due []func()
+	b.mu.Lock()
+	for b.onDrain.Len() > 0 {
+		due = append(due, b.onDrain.Remove(b.onDrain.Front()).(func()))
+	}
+	b.mu.Unlock()
+	for _, f := range due {
+		f()
+	}
 }
 
 // AwaitDrained waits, while ctx lasts, until every lease has been released and no code runs that Close waits for.
@@ -75,4 +104,5 @@ func (b *Book) endClaims() {
 		c.unlock()
 	}
 	b.startDraining()
+	b.announceDrain()
 }

@@ -7,37 +7,35 @@ import (
 
 	"github.com/actorlock/actorlock/internal/claim"
 	"github.com/actorlock/actorlock/internal/hook"
+	"github.com/actorlock/actorlock/internal/owner"
 )
 
-// A contender hears of its claim in its actor. It may hear wanted more than once, or unasked.
+// A contender hears of its claim in its actor.
 type contender interface {
 	granted()
 	failed(error)
-	wanted()
+	wanted(message any)
 }
 
 // contend starts a claim that keeps its lock, even after the lease has ended, until the contender releases it.
 func contend(a *hook.Actor, config *Config, to contender) *claim.Claim {
 	terms := config.Terms
 	terms.Tended = true
-	h := &holder{actor: a, to: to}
+	h := &holder{actor: a, config: config, to: to}
 	h.claim = config.Book.New(context.Background(), terms, h)
 	h.claim.Start()
 	return h.claim
 }
 
-// poisonOnDrain says wanted too. The claim does as well, but would race the pill.
-func poisonOnDrain(a *hook.Actor, book *claim.Book, to contender) (cancel func() bool) {
-	return context.AfterFunc(book.Draining(), func() {
-		a.Soon(to.wanted)
-		a.Post(&actor.PoisonPill{})
-	})
+func poisonOnDrain(a *hook.Actor, book *claim.Book) (cancel func()) {
+	return book.OnDrain(func() { a.PostLater(&actor.PoisonPill{}) })
 }
 
 type holder struct {
-	actor *hook.Actor
-	to    contender
-	claim *claim.Claim
+	actor  *hook.Actor
+	config *Config
+	to     contender
+	claim  *claim.Claim
 }
 
 func (h *holder) Granted(*claim.Claim) { h.actor.Soon(h.to.granted) }
@@ -47,7 +45,7 @@ func (h *holder) Failed(err error) { h.actor.Soon(func() { h.to.failed(err) }) }
 func (h *holder) Wanted() {
 	h.actor.Soon(func() {
 		if h.claim.Err() == nil { // otherwise the contender may have another claim by now
-			h.to.wanted()
+			h.to.wanted(h.config.Word(owner.Notice{Kind: owner.Wanted, Name: h.config.name(), Claim: h.claim}))
 		}
 	})
 }

@@ -48,12 +48,13 @@ type guard struct {
 	stage   atomic.Int32
 	backlog relay
 
-	nameOf        func(actor.Context) (string, error) // only if it is reachable
-	kept          bool                                // it is a keeper's instance
-	entered       bool                                // Close and Drain wait for it
-	running       bool                                // this incarnation has had Started
-	toldWanted    bool
-	subscriptions []func() bool
+	nameOf  func(actor.Context) (string, error) // only if it is reachable
+	kept    bool                                // it is a keeper's instance
+	entered bool                                // Close and Drain wait for it
+	running bool                                // this incarnation has had Started
+	// These are set once it works.
+	stopLossWatch  func() bool
+	stopDrainWatch func()
 }
 
 // The stages of a guard, in their order.
@@ -214,10 +215,9 @@ func (g *guard) failed(err error) {
 	}
 }
 
-func (g *guard) wanted() {
-	if g.Terms.NotifyWanted && !g.toldWanted && g.Open() {
-		g.toldWanted = true
-		g.actor.Handle(g.Word(owner.Notice{Kind: owner.Wanted, Name: g.name(), Claim: g.claim}))
+func (g *guard) wanted(message any) {
+	if g.Open() {
+		g.actor.Handle(message)
 	}
 }
 
@@ -231,9 +231,9 @@ func (g *guard) refuse(err error) {
 func (g *guard) work() {
 	g.stage.Store(working)
 	g.actor.Tenant.(*owner.Owner).Working.Add(1)
-	g.subscriptions = append(g.subscriptions, context.AfterFunc(g.claim.Context(), g.actor.Stop))
+	g.stopLossWatch = context.AfterFunc(g.claim.Context(), g.actor.Stop)
 	if !g.kept { // a keeper first has to stop sending to it
-		g.subscriptions = append(g.subscriptions, poisonOnDrain(g.actor, g.Book, g))
+		g.stopDrainWatch = poisonOnDrain(g.actor, g.Book)
 	}
 }
 
@@ -247,8 +247,11 @@ func (g *guard) Stopped() {
 	if g.entered {
 		defer g.Book.Leave()
 	}
-	for _, cancel := range g.subscriptions {
-		cancel()
+	if g.stopLossWatch != nil {
+		g.stopLossWatch()
+	}
+	if g.stopDrainWatch != nil {
+		g.stopDrainWatch()
 	}
 	if g.claim != nil {
 		g.claim.Cancel()

@@ -50,7 +50,7 @@ type life struct {
 	relay    relay
 	alarm    alarm // ends a pause, or the forwarding
 
-	stopDrainWatch func() bool
+	stopDrainWatch func()
 	// used says that messages have passed through, so that more may be on their way.
 	used, leaving, forwarding bool
 }
@@ -132,8 +132,7 @@ func (k *keeper) beginLife() {
 		return
 	}
 	k.Terms.Address = addressOf(k.actor)
-	l := &life{keeper: k}
-	l.stopDrainWatch = poisonOnDrain(k.actor, k.Book, l)
+	l := &life{keeper: k, stopDrainWatch: poisonOnDrain(k.actor, k.Book)}
 	l.relay = relay{actor: k.actor, lock: &k.Config, rerouted: l.rerouted}
 	k.life = l
 	l.contend()
@@ -192,9 +191,9 @@ func (l *life) failed(err error) {
 	}
 }
 
-func (l *life) wanted() {
-	if l.instance != nil {
-		l.instance.actor.Soon(l.instance.wanted)
+func (l *life) wanted(message any) {
+	if l.instance != nil && !l.leaving {
+		l.instance.actor.Post(message)
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/asynkron/protoactor-go/ctxext"
 	"github.com/pkg/errors"
+
+	"github.com/actorlock/actorlock/internal/serial"
 )
 
 // slot is the one id that Proto.Actor gives to no context extension. Reading any other can panic if it was never set.
@@ -25,6 +27,7 @@ type Actor struct {
 
 	process actor.Process
 	invoker actor.MessageInvoker
+	outbox  serial.Queue[any]
 	err     error
 
 	// Only the actor touches these.
@@ -85,6 +88,13 @@ func (a *Actor) Err() error {
 // Post puts a message in the mailbox, which may block or run the actor. Unlike a send to the PID, it cannot reach a
 // later actor of the same name.
 func (a *Actor) Post(message any) { a.process.SendUserMessage(a.Context.Self(), message) }
+
+// PostLater is Post for a caller that must neither block nor run users' code. Its messages keep their order.
+func (a *Actor) PostLater(message any) {
+	if a.outbox.Push(message) {
+		go a.outbox.Run(a.Post)
+	}
+}
 
 // Stop stops the actor after its present message. Like Post, it may run the actor.
 func (a *Actor) Stop() { a.process.Stop(a.Context.Self()) }
