@@ -151,11 +151,11 @@ func (a *Actor) end() {
 	waiting, collect := a.whenIdle, a.activity == onMessage && len(a.soon) > 0
 	a.activity, a.whenIdle = idle, nil
 	a.mu.Unlock()
-	for _, f := range waiting {
-		f()
-	}
 	if collect {
 		a.collect()
+	}
+	for _, f := range waiting {
+		f()
 	}
 }
 

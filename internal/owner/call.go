@@ -36,14 +36,17 @@ func (r *Request) Ask(c actor.Context, book *claim.Book, ask func(context.Contex
 	if !r.begin(c, cancel) {
 		return
 	}
-	entered := book.Enter()
-	go func() {
-		if entered {
-			defer book.Leave()
-		}
-		defer cancel()
-		r.resume(ask(ctx))
-	}()
+	// An answer that raced the end of the present message would come in another order from one run to the next.
+	r.owner.actor.WhenIdle(func() {
+		entered := book.Enter()
+		go func() {
+			if entered {
+				defer book.Leave()
+			}
+			defer cancel()
+			r.resume(ask(ctx))
+		}()
+	})
 }
 
 // resume runs the request's answer. Until it does, the request stays with its owner, who reports it if it never can.
