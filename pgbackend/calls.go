@@ -15,7 +15,7 @@ const (
 	// pageSize is the most bytes in one page of names. Any page but the last nearly fills it.
 	pageSize = 64 << 10
 	// shortPayload is the most that a peek returns.
-	shortPayload = 512
+	shortPayload = 256
 )
 
 var errPinned = errors.New("a transaction that the ticket guards is committing")

@@ -201,7 +201,7 @@ BEGIN
     ELSIF kind = 'mark' THEN
         UPDATE tickets SET marked = true WHERE name = lock_name AND number = ticket;
         PERFORM tell(ARRAY[t.owner], 'm', lock_name, ticket, ticket_id, '');
-    ELSIF kind = 'peek' AND length(t.payload) > 512 THEN
+    ELSIF kind = 'peek' AND length(t.payload) > 256 THEN
         RETURN 'l';
     ELSIF kind IN ('peek', 'read') THEN
         RETURN 't'::bytea || int8send((extract(epoch FROM t.created) * 1e6)::bigint) || t.payload;
