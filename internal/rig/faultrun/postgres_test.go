@@ -27,6 +27,7 @@ func init() {
 // pair forgets the timeout of the run's operators, who have left. It would set the length of the wait after a crash.
 func (r *run) pair() *ensemble.Pair {
 	p := r.deployment.(*ensemble.Pair)
+	r.await("the schema", func() bool { return p.Query(r.t, "SELECT to_regclass('actorlock.timeouts')") != "" })
 	p.Query(r.t, fmt.Sprint("DELETE FROM actorlock.timeouts WHERE timeout > ", shortTimeout.Milliseconds()))
 	r.Leader(r.t)
 	return p
