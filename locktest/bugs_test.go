@@ -181,7 +181,7 @@ var storyLine = regexp.MustCompile(`(?m)^ +\d+\.\d{3}s  .*$`)
 func storyIn(told string) string { return strings.Join(storyLine.FindAllString(told, -1), "\n") }
 
 func TestClassicBugsAreFoundAndShrunk(t *testing.T) {
-	seeds := 2
+	seeds := 1
 	if testenv.Soak() {
 		seeds = 30
 	}

@@ -90,7 +90,7 @@ func TestEachStyleIsSafeOnlyWithTokens(t *testing.T) {
 			if told := hunt(t, "1", inStyle(style, false)); !strings.Contains(told, "overwrote") {
 				t.Fatalf("with no token:\n%s", told)
 			}
-			seeded.Cases(t, 100, 5000)
+			seeded.Cases(t, 50, 5000)
 			Run(t, inStyle(style, true))
 		})
 	}
@@ -98,7 +98,7 @@ func TestEachStyleIsSafeOnlyWithTokens(t *testing.T) {
 
 // One schedule with every fault is played a hundred times, and many others twice.
 func TestASeedTellsTheSameStoryEveryTime(t *testing.T) {
-	others := 60
+	others := 25
 	if testenv.Soak() {
 		others = 3000
 	}

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -40,7 +41,22 @@ func (m *mailbox) UserMessageCount() int {
 	return len(m.user)
 }
 
-func (m *mailbox) PostUserMessage(message any) { m.update(func() { m.user = append(m.user, message) }) }
+// PostUserMessage keeps the library's nudge last. That comes from a goroutine of its own, so it could be as late as
+// this, and otherwise Go would choose its place among the messages of one instant.
+func (m *mailbox) PostUserMessage(message any) {
+	m.update(func() {
+		place := len(m.user)
+		for place > 0 && kindOf(m.user[place-1]) == "nudge" {
+			place--
+		}
+		m.user = slices.Insert(m.user, place, message)
+	})
+}
+
+func kindOf(message any) string {
+	_, kind, _ := strings.Cut(fmt.Sprintf("%T", actor.UnwrapEnvelopeMessage(message)), ".")
+	return kind
+}
 
 func (m *mailbox) PostSystemMessage(message any) {
 	m.update(func() { m.system = append(m.system, message) })
@@ -65,8 +81,7 @@ func (m *mailbox) next() {
 	}
 	message := (*queue)[0]
 	*queue = (*queue)[1:]
-	_, kind, _ := strings.Cut(fmt.Sprintf("%T", actor.UnwrapEnvelopeMessage(message)), ".")
-	m.process.world.detail("%s's %s gets %s", m.process.Name, m.name, kind)
+	m.process.world.detail("%s's %s gets %s", m.process.Name, m.name, kindOf(message))
 	switch message.(type) {
 	case *actor.SuspendMailbox:
 		m.suspended, invoke = true, func(any) {}
