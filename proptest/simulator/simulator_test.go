@@ -38,7 +38,7 @@ func TestSimulator(t *testing.T) {
 		total.Add(j)
 		j.Judge(t)
 	})
-	total.Demand(t, slices.Concat(world.EveryRecipe, rareBranches)...)
+	total.Demand(t, slices.Concat(world.OnTheFake, rareBranches)...)
 	if testenv.Soak() && !seeded.UserSet("checks") && total["steps"] < soakSteps {
 		t.Errorf("a soak must take %d steps or more", soakSteps)
 	}

@@ -30,9 +30,9 @@ func TestProperties(t *testing.T) {
 			j.Judge(t)
 		})
 	})
-	total.Demand(t, slices.Concat(world.EveryRecipe, []string{"a removal wakes a waiter", "a removal wakes several readers or permits",
+	total.Demand(t, slices.Concat(world.OnTheFake, []string{"a removal wakes a waiter", "a removal wakes several readers or permits",
 		"failed: timed out behind another", "failed: timed out in an outage", "failed: unavailable",
-		"an actor is told Lost", "a waiter queues again", "a follower knows the leader"})...)
+		"a session is full", "a function outlasts Close", "an actor is told Lost", "a waiter queues again", "a follower knows the leader"})...)
 }
 
 func TestPropertiesOnServers(t *testing.T) {

@@ -56,7 +56,7 @@ func (w *world) await(holds func() bool) bool {
 
 // serveAll lets the holders go one at a time, the latest first so that permits return out of order.
 func (w *world) serveAll() bool {
-	for {
+	for satOut := false; ; {
 		var holder *request
 		var waiters []*request
 		moved := w.await(func() bool {
@@ -69,6 +69,12 @@ func (w *world) serveAll() bool {
 		if w.scheduler.spins() {
 			return false
 		}
+		if !moved && !satOut && slices.ContainsFunc(waiters, w.mayWaitOutLinger) {
+			time.Sleep(longLinger)
+			satOut = true
+			continue
+		}
+		satOut = false
 		if !moved {
 			w.fail(progress, "%v wait for ever, though nobody holds", waiters)
 		}
@@ -85,6 +91,12 @@ func (w *world) serveAll() bool {
 		})
 		w.settle()
 	}
+}
+
+// mayWaitOutLinger reports whether a waiter's ticket may have been deleted. The waiter finds out only when the ticket
+// ahead goes, and a lingering one sees nobody to make way for.
+func (w *world) mayWaitOutLinger(r *request) bool {
+	return w.extras && w.Fake != nil && slices.ContainsFunc(r.names, func(name string) bool { return w.recorder.anyBroken(r.manager, name) })
 }
 
 // checkAtRest demands that all news has arrived: of losses, of leaders, and of room for a waiter.
@@ -116,7 +128,7 @@ func (w *world) checkAtRest() {
 		}
 		valid := filter(w.holds, func(h *hold) bool { return h.covers(name) && (h.lease.Err() == nil || h.working && h.manager.closed) })
 		waiters := filter(w.requests, func(r *request) bool { return on(r) && r.waiting() })
-		if len(waiters) > 0 && !slices.ContainsFunc(waiters, func(r *request) bool { return blocked(r.mode, valid) }) {
+		if len(waiters) > 0 && !slices.ContainsFunc(waiters, func(r *request) bool { return blocked(r.mode, valid) || w.mayWaitOutLinger(r) }) {
 			w.fail(progress, "%v sleep, though %s has room beside %v", waiters, name, valid)
 		}
 	}

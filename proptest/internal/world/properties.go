@@ -22,9 +22,12 @@ var CommonRecipes = []string{
 var EveryRecipe = slices.Concat(CommonRecipes, []string{
 	"granted: Campaign", "granted: leadership, to an actor", "Leader names the holder",
 	"granted: RunSingleton", "granted: Singleton", "failed: disagreement about permits",
-	"Locks names a held lock", "Break deletes a ticket", "a holder gives up a marked ticket", "granted: Guard", "a holder hears that it is wanted",
-	"a sealed ticket goes before the next lease", "Ready succeeds", "Drain finishes",
+	"Locks names a held lock", "Break deletes a ticket", "a holder gives up a marked ticket", "granted: Guard",
+	"Ready succeeds", "Drain finishes",
 })
+
+// OnTheFake adds what only a view of the store, or of a world at rest, can show.
+var OnTheFake = slices.Concat(EveryRecipe, []string{"a holder hears that it is wanted", "a sealed ticket goes before the next lease"})
 
 // Run is a rapid state machine over real managers, with their own mailboxes and goroutines. server returns a way to
 // a real store. If it is nil, the run is on the fake, and must be in a synctest bubble.
