@@ -122,15 +122,12 @@ func (c *Claim) order(verb verb, p *part) {
 
 // unlock releases c.mu, and carries out the orders given under it.
 func (c *Claim) unlock() {
-	if c.unlockOwing() {
+	mustRun := c.mustRun
+	c.mustRun = false
+	c.mu.Unlock()
+	if mustRun {
 		c.orders.Run(c.carryOut)
 	}
-}
-
-func (c *Claim) unlockOwing() (mustRun bool) {
-	mustRun, c.mustRun = c.mustRun, false
-	c.mu.Unlock()
-	return mustRun
 }
 
 // carryOut is the one way down to the lock actors.

@@ -94,11 +94,11 @@ func (c *Claim) Err() error {
 	if err == nil {
 		return nil
 	}
+	// The holder may answer with a release, and a check must stay a check. So the order to tell it is left for the
+	// lock's actor, which is about to report the session's end.
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.lose(err)
-	if c.unlockOwing() {
-		go c.orders.Run(c.carryOut) // the holder may answer with a release, and a check must stay a check
-	}
 	return *c.cause.Load()
 }
 
