@@ -20,7 +20,7 @@ type Process struct {
 	Client *memfake.Client
 	world  *World
 
-	mail                       atomic.Int32
+	mail, sessions             atomic.Int32
 	paused                     atomic.Bool
 	partitioned, slow, crashed bool
 	unaware                    bool      // it has had no news of its sessions since it was paused

@@ -44,8 +44,8 @@ func (open Opener) Open(changed func()) backend.Session { return open(changed) }
 // mishap is asked about each call as it arrives, and about each connection.
 func (p *Process) Link(store backend.Backend, mishap func(connecting bool) Mishap) backend.Backend {
 	return Opener(func(changed func()) backend.Session {
-		l := &link{process: p, backend: store, mishap: mishap, changed: changed}
-		p.Post("connects", l.connect)
+		l := &link{process: p, backend: store, mishap: mishap, changed: changed, suffix: fmt.Sprint(" in session ", p.sessions.Add(1))}
+		p.Post("connects"+l.suffix, l.connect)
 		return l
 	})
 }
@@ -55,7 +55,8 @@ type link struct {
 	backend backend.Backend
 	mishap  func(connecting bool) Mishap
 	changed func()
-	arrived int // calls; only events touch it
+	suffix  string // tells its events from those of the process's other sessions
+	arrived int    // calls; only events touch it
 
 	mu      sync.Mutex
 	store   backend.Session // nil until it has connected
@@ -121,7 +122,7 @@ func (l *link) send(c *call) (withdraw func() bool) {
 		return func() bool { return false }
 	}
 	l.open = append(l.open, c)
-	arrival := &Event{Name: p.Name + " sends " + c.name, Process: p, Outside: !p.Paused(), Run: func() { l.arrive(c) }}
+	arrival := &Event{Name: p.Name + " sends " + c.name + l.suffix, Process: p, Outside: !p.Paused(), Run: func() { l.arrive(c) }}
 	c.pending = p.world.Scheduler.Post(arrival)
 	l.mu.Unlock()
 
@@ -189,7 +190,7 @@ func (l *link) applyLater(c *call) {
 
 func (l *link) reply(c *call, outcome string, deliver func()) {
 	p := l.process
-	p.Post("hears of "+c.name, func() {
+	p.Post("hears of "+c.name+l.suffix, func() {
 		p.world.detail("%s: %s is answered: %s", p.Name, c.name, outcome)
 		if l.answer(c) {
 			deliver()
@@ -210,13 +211,14 @@ func (l *link) answer(c *call) (owed bool) {
 
 // Close is a call like any other, so replies and calls that are on their way may come first.
 func (l *link) Close(ctx context.Context) (err error) {
+	time.Sleep(time.Nanosecond) // a manager closes a session on one goroutine while it tells its locks on another
 	p, closed := l.process, make(chan error, 1)
 	l.guarded(func() {
 		if !l.over.State.Over() {
 			l.over = backend.Status{State: backend.Ended, Err: backend.ErrSessionEnded}
 		}
 	})
-	p.Post("closes", func() {
+	p.Post("closes"+l.suffix, func() {
 		l.connect()
 		p.world.detail("%s closes a session", p.Name)
 		closed <- l.store.Close(context.Background())

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 )
@@ -12,7 +13,18 @@ import (
 // Mailbox makes an event of each message to one of the process's actors. As in Proto.Actor's own mailbox, system
 // messages go first, and a panic goes to the supervisor.
 func (p *Process) Mailbox(name string) actor.PropsOption {
-	return actor.WithMailbox(func() actor.Mailbox { return &mailbox{process: p, name: name} })
+	return func(props *actor.Props) {
+		props.Configure(actor.WithMailbox(func() actor.Mailbox { return &mailbox{process: p, name: name} }), actor.WithReceiverMiddleware(endLast))
+	}
+}
+
+// endLast ends a message only when the goroutines that it woke have run. Otherwise what they tell the actor would
+// sometimes come during the message, and sometimes after it.
+func endLast(next actor.ReceiverFunc) actor.ReceiverFunc {
+	return func(c actor.ReceiverContext, envelope *actor.MessageEnvelope) {
+		defer time.Sleep(time.Nanosecond)
+		next(c, envelope)
+	}
 }
 
 // Mail counts the process's actors that have a message to handle, or are handling one.

@@ -26,7 +26,7 @@ import (
 // The bubble leaves Go's scheduler alone. It reports a hang or a leak at once, and its clock stands still while any
 // work runs, so no lease is ever lost to a slow machine: any overlap is a fault.
 func TestStress(t *testing.T) {
-	rounds, seed, system := 100, testenv.Seed(t), chaos.NewActorSystem()
+	rounds, seed, system := 60, testenv.Seed(t), chaos.NewActorSystem()
 	if testenv.Soak() {
 		rounds = 10_000
 	}

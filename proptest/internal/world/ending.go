@@ -56,6 +56,7 @@ func (w *world) await(holds func() bool) bool {
 
 // serveAll lets the holders go one at a time, the latest first so that permits return out of order.
 func (w *world) serveAll() bool {
+	var released *hold
 	for satOut := false; ; {
 		var holder *request
 		var waiters []*request
@@ -81,14 +82,21 @@ func (w *world) serveAll() bool {
 		if holder == nil {
 			return moved
 		}
+		var stuck bool
 		w.locked(func() {
 			if w.Fake != nil {
 				w.checkAtRest()
 			}
-			if holder.holding() {
+			if stuck = w.Fake != nil && holder.hold == released; stuck {
+				w.fail(progress, "%v never lets go", released)
+			} else if holder.holding() {
+				released = holder.hold
 				w.release(holder)
 			}
 		})
+		if stuck {
+			return false
+		}
 		w.settle()
 	}
 }

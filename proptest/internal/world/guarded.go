@@ -99,7 +99,11 @@ func (w *world) receiveGuarded(r *request, c actor.Context) {
 		r.disturbed = true
 		w.workInMessage(r.process, message.slow, r.hold)
 		message.job(c)
-	case *actor.Stopped:
+	case *actor.Stopped, *actor.Restarting:
+		// An actor whose lease has ended does not start again, and then gets no Stopped.
+		if _, restarting := message.(*actor.Restarting); restarting && lease.Err() == nil {
+			return
+		}
 		if r.hold != nil {
 			w.Note("%v's actor has stopped", r)
 			w.checkNotReleased(r.hold)
@@ -118,7 +122,8 @@ func (w *world) noticeStoppedActors() {
 			continue
 		}
 		r.over = true
-		mayFail := r.style == "Guard" && (w.harmed(r) || w.disagrees(r) || w.limit > 0 && r.mode != exclusive)
+		// A guard that has started is judged when it gets Stopped, which may be just after this.
+		mayFail := r.style == "Guard" && (r.grants > 0 || w.harmed(r) || w.disagrees(r) || w.limit > 0 && r.mode != exclusive)
 		if !r.cancelled && !r.manager.stopping && !mayFail {
 			w.fail(progress, "%v's actor stopped by itself", r)
 		}
