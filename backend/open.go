@@ -34,7 +34,7 @@ type Config struct {
 	User, Password string
 	SessionTimeout time.Duration
 	TokenOffset    int64
-	// TLS does its work through callbacks. Use it whole, or a Clone with ServerName set to the host that is dialled.
+	// TLS has the client's certificate in GetClientCertificate, not in Certificates.
 	TLS *tls.Config
 	// Params holds those of [Driver.Params] that the URL sets.
 	Params map[string]string
@@ -71,7 +71,7 @@ func Register(scheme string, driver Driver) {
 //	tls_ca             a PEM file of the roots to trust
 //	tls_cert, tls_key  PEM files of the client's certificate and its key
 //
-// The files are read for each connection, so they can be renewed while the program runs.
+// The certificate and key are read for each connection, so they can be renewed while the program runs. The roots are read once.
 func Open(url string) (Backend, error) {
 	scheme, rest, err := cutScheme(url)
 	if err != nil {

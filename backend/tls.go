@@ -3,16 +3,15 @@ package backend
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"net/netip"
 	"os"
 	"strconv"
-	"sync"
+	"sync/atomic"
 
 	"github.com/pkg/errors"
 )
 
-// loadTLS returns what a URL's tls parameters ask for, or nil. Each handshake reads the files again.
-func loadTLS(params map[string]string, hosts []string) (*tls.Config, error) {
+// loadTLS returns what a URL's tls parameters ask for, or nil.
+func loadTLS(params map[string]string) (*tls.Config, error) {
 	caFile, certFile, keyFile := params["tls_ca"], params["tls_cert"], params["tls_key"]
 	hasFiles := caFile+certFile+keyFile != ""
 	enabled, err := hasFiles, error(nil)
@@ -32,42 +31,18 @@ func loadTLS(params map[string]string, hosts []string) (*tls.Config, error) {
 
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caFile != "" {
-		roots, err := reloading(func() (*x509.CertPool, error) { return readRoots(caFile) })
-		if err != nil {
+		if config.RootCAs, err = readRoots(caFile); err != nil {
 			return nil, errors.Wrap(err, "parameter tls_ca")
 		}
-		// RootCAs cannot change, so verifyServer takes the place of the built-in check.
-		config.InsecureSkipVerify = true
-		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyServer(state, roots(), hosts) }
 	}
 	if certFile != "" {
-		current, err := reloading(func() (tls.Certificate, error) { return tls.LoadX509KeyPair(certFile, keyFile) })
-		if err != nil {
+		pair := &keyPair{certFile: certFile, keyFile: keyFile}
+		if err := pair.reload(); err != nil {
 			return nil, errors.Wrap(err, "parameters tls_cert and tls_key")
 		}
-		config.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			if certificate := current(); request.SupportsCertificate(&certificate) == nil {
-				return &certificate, nil
-			}
-			return &tls.Certificate{}, nil // the server may not insist on one
-		}
+		config.GetClientCertificate = pair.present
 	}
 	return config, nil
-}
-
-// reloading calls load now, and again for each use. Files are renewed one at a time, so a later failure gives the
-// last result that was good.
-func reloading[T any](load func() (T, error)) (current func() T, err error) {
-	var mu sync.Mutex
-	last, err := load()
-	return func() T {
-		mu.Lock()
-		defer mu.Unlock()
-		if fresh, err := load(); err == nil {
-			last = fresh
-		}
-		return last
-	}, err
 }
 
 func readRoots(file string) (*x509.CertPool, error) {
@@ -82,27 +57,24 @@ func readRoots(file string) (*x509.CertPool, error) {
 	return roots, nil
 }
 
-// verifyServer checks a server's certificate. The state does not say which IP address was dialled, so a server
-// without a name must match one of the addresses among hosts.
-func verifyServer(state tls.ConnectionState, roots *x509.CertPool, hosts []string) error {
-	names := []string{state.ServerName}
-	if state.ServerName == "" {
-		names = nil
-		for _, host := range hosts {
-			if address, err := netip.ParseAddrPort(host); err == nil {
-				names = append(names, address.Addr().WithZone("").String())
-			}
-		}
+// A keyPair is the client's certificate, in files that may be renewed.
+type keyPair struct {
+	certFile, keyFile string
+	lastGood          atomic.Pointer[tls.Certificate]
+}
+
+func (p *keyPair) reload() error {
+	certificate, err := tls.LoadX509KeyPair(p.certFile, p.keyFile)
+	if err == nil {
+		p.lastGood.Store(&certificate)
 	}
-	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-	for _, certificate := range state.PeerCertificates[1:] { // crypto/tls has refused an empty list
-		options.Intermediates.AddCert(certificate)
+	return err
+}
+
+func (p *keyPair) present(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	_ = p.reload() // it fails halfway through a renewal, since files are replaced one at a time
+	if certificate := p.lastGood.Load(); request.SupportsCertificate(certificate) == nil {
+		return certificate, nil
 	}
-	err := errors.New("there is no name to check it against")
-	for _, options.DNSName = range names {
-		if _, err = state.PeerCertificates[0].Verify(options); err == nil {
-			return nil
-		}
-	}
-	return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+	return &tls.Certificate{}, nil // the server may not insist on one
 }

@@ -99,7 +99,7 @@ func TestTLSChecksTheServer(t *testing.T) {
 		{"127.0.0.1", "127.0.0.1", newCerts(t), "unknown authority"},
 		{"other,localhost,127.0.0.1", "other", certs, "not other"},
 		{"127.0.0.2,localhost", "127.0.0.2", certs, "not 127.0.0.2"},
-		{"localhost", "127.0.0.1", certs, "no name"},
+		{"127.0.0.1,127.0.0.2", "127.0.0.2", certs, "not 127.0.0.2"}, // one member must not pass for another
 	} {
 		err := handshake(t, parse(t, "test://"+test.hosts+query).TLS, test.dialled, test.server)
 		var distrust *tls.CertificateVerificationError
@@ -113,19 +113,22 @@ func TestTLSFollowsItsFiles(t *testing.T) {
 	old, renewed := newCerts(t), newCerts(t)
 	files := newMount(t, old)
 	config := parse(t, "test://localhost"+files.query()).TLS
+	authority, err := os.ReadFile(renewed.CAFile)
+	must(t, err)
+	config.RootCAs.AppendCertsFromPEM(authority)
 	try := func(server *testserver.Certs) error { return handshake(t, config, "localhost", server) }
 
 	// Halfway through a renewal the files do not fit together, or are missing.
 	files.install(t, renewed.ClientFile, "tls_cert")
-	must(t, os.Remove(filepath.Join(string(files), "tls_ca")))
+	must(t, try(old))
+	must(t, os.Remove(filepath.Join(string(files), "tls_key")))
 	must(t, try(old))
 
-	files.install(t, renewed.CAFile, "tls_ca")
-	if try(old) == nil {
-		t.Error("an authority that has left the file is still trusted")
-	}
 	files.install(t, renewed.ClientFile, "tls_key")
 	must(t, try(renewed))
+	if try(old) == nil {
+		t.Error("a certificate that has left the files is still sent")
+	}
 
 	if sent, err := config.GetClientCertificate(&tls.CertificateRequestInfo{
 		Version: tls.VersionTLS13, SignatureSchemes: []tls.SignatureScheme{tls.ECDSAWithP256AndSHA256}, AcceptableCAs: [][]byte{[]byte("another")},
@@ -152,12 +155,12 @@ func TestRenewedTLSFilesReachRealServers(t *testing.T) {
 			t.Parallel()
 			addr, ca, client := start(t)
 			proxy, files := faultproxy.New(t, addr), newMount(t, newCerts(t))
+			files.install(t, ca, "tls_ca")
 			b, err := backend.Open(scheme + "://" + proxy.Addr() + files.query() + "&session_timeout=40s")
 			must(t, err)
 			_, stale := drive.Open(t, b)
 			stale.Reach(backend.Refused)
 
-			files.install(t, ca, "tls_ca")
 			files.install(t, client, "tls_cert", "tls_key")
 			_, d := drive.Open(t, b)
 			d.Reach(backend.Live)

@@ -139,7 +139,7 @@ func (c *Config) takeCommonParams() (err error) {
 			return errors.New("parameter token_offset must be a whole number from 0 to 2^63-1")
 		}
 	}
-	c.TLS, err = loadTLS(c.Params, c.Hosts)
+	c.TLS, err = loadTLS(c.Params)
 	for _, name := range commonParams {
 		delete(c.Params, name)
 	}
