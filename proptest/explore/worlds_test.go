@@ -2,7 +2,7 @@
 //
 // The store does what the contract in package backend allows. A call applies, is listed and is answered
 // in separate moves, in any order among calls; a write whose outcome is unknown may apply later; an old
-// session's tickets linger and go one by one; a listing that need not be verified is not, and may be stale.
+// session's tickets stay and go one by one; a listing is not verified, and one that need not be current may be stale.
 //
 // In every state, no two valid leases conflict and tokens rise in queue order. From every state, every
 // run with no further fault or request ends, with no request, ticket or watch left. book_test.go and
@@ -182,16 +182,16 @@ var largeWorlds = []world{
 	{cast: "w^w^ w", faults: 1, window: closing},
 	{cast: "r^r^w", window: closing},
 	{cast: "rrw", faults: 2, window: closed, tight: true},
-	{cast: "ppP", faults: 1, window: closed, tight: true},
+	{cast: "pP", faults: 2, window: closed, tight: true},
 	{cast: "w~w~ w", faults: 1, window: closed, marks: true},
 	{cast: "r?w? w", faults: 1, window: closed},
-	{cast: "p? p P", window: closed, stray: true},
-	{cast: "wW w", faults: 1, window: closing, stray: true},
+	{cast: "pp? P", window: closed, stray: true},
+	{cast: "wW w", faults: 1, window: open, stray: true},
 	{cast: "wr w", faults: 1, window: closed, tight: true},
-	{cast: "w~w~ w~", faults: 2, window: closed, dawdles: true},
+	{cast: "w~w~ w~", faults: 1, window: closed, dawdles: true},
 	{cast: "w~^w~!w~? w", window: closed},
 	{cast: "r~r~ w~", faults: 1, window: closed},
-	{cast: "www w", faults: 1, window: halving},
+	{cast: "rrr w", window: halving},
 }
 
 func TestSmallWorlds(t *testing.T) {
