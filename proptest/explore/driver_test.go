@@ -167,6 +167,13 @@ func (d *driver) take(s *step, n *node, in input) (violation error) {
 	if in.kind == withdraw && next.requests[in.index].stage != finished {
 		return errors.New("a withdrawal is not answered at once")
 	}
+	next.calls = slices.DeleteFunc(next.calls, func(c call) bool {
+		forgotten := c.verb == verify && !awaitsVerify(m, c.tag)
+		if forgotten {
+			next.late = append(next.late, c.reply(backend.Queue{}, nil), c.reply(backend.Queue{}, backend.ErrGone))
+		}
+		return forgotten
+	})
 	for _, c := range next.calls {
 		s.from = append(s.from, n.indexOf(c.tag))
 	}

@@ -179,6 +179,19 @@ func (w *walker) text(s string) {
 	w.out = append(w.out, s...)
 }
 
+// awaitsVerify looks inside a machine, as a Verify cannot be cancelled. The search checks that the reply to any
+// other is ignored, which costs far fewer states than to keep it in flight.
+func awaitsVerify(m *machine.Machine, tag machine.Call) bool {
+	if inquiry := reflect.ValueOf(m).Elem().FieldByName("inquiry"); !inquiry.IsNil() {
+		for _, probe := range inquiry.Elem().FieldByName("unanswered").Seq2() {
+			if probe.FieldByName("call").Uint() == uint64(tag) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // momentCounts reports whether a machine has a listing in flight, or a ticket has been sent.
 func momentCounts(v reflect.Value) bool {
 	if v.Type() == reflect.TypeFor[machine.Machine]() {

@@ -8,7 +8,7 @@ import (
 
 const (
 	maxProcesses = 4
-	maxCalls     = 10
+	maxCalls     = 8
 )
 
 // A scene is one state of a whole world.

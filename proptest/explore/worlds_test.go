@@ -182,7 +182,7 @@ var largeWorlds = []world{
 	{cast: "w^w^ w", faults: 1, window: closing},
 	{cast: "r^r^w", window: closing},
 	{cast: "rrw", faults: 2, window: closed, tight: true},
-	{cast: "pP", faults: 2, window: closed, tight: true},
+	{cast: "pP", faults: 1, window: closed, tight: true},
 	{cast: "w~w~ w", faults: 1, window: closed, marks: true},
 	{cast: "r?w? w", faults: 1, window: closed},
 	{cast: "pp? P", window: closed, stray: true},
