@@ -72,7 +72,9 @@ func TestARaiseEndsWithItsLease(t *testing.T) {
 	}
 	raise(t).listed("@8").then("unwatch a1", "finish 1 lost")
 	raise(t).fails("list", errDenied).then("finish 1 lost denied", "unwatch a1", "delete a1")
-	raise(t).release(1).then("unwatch a1", "delete a1", "cancel list")
+	s := raise(t)
+	s.release(1).then("unwatch a1", "delete a1", "cancel list")
+	s.raise(1, 9, 0).nothing()
 }
 
 func TestARaisedTicketStaysWithinItsPosition(t *testing.T) {

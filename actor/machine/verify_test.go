@@ -92,6 +92,13 @@ func TestAWaiterThatSharesWithATryStillWatches(t *testing.T) {
 	s.listed("@9 v w x a1 unverified").then("watch x")
 }
 
+func TestAnotherListingDoesNotRepeatAVerify(t *testing.T) {
+	s := beginVerifying(t)
+	s.acquire(2, try, shared).then("create a2 shared")
+	s.created("a2", "@10 v w x a1 a2 unverified").nothing()
+	s.verified("x").then("delete a1", "list current")
+}
+
 func TestAGrantEndsTheDoubt(t *testing.T) {
 	s := beginVerifying(t)
 	s.acquire(2, shared).then("create a2 shared")
