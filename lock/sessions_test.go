@@ -150,3 +150,24 @@ func TestSessionsThatKeepEndingAreOpenedSlowly(t *testing.T) {
 		}
 	})
 }
+
+func TestSessionThatOneLockFilledIsNotKeptUnused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &recordedOpens{Backend: memfake.New(memfake.WithSessionLimit(16))}
+		m := newManager(t, b)
+		var permits []*lock.Lease
+		for range 16 {
+			permits = append(permits, acquire(t, m, "pool", lock.Permits(100)))
+		}
+		_, err := m.Acquire(t.Context(), "pool", lock.Permits(100))
+		wantError(t, err, lock.ErrLimit)
+		for _, permit := range permits {
+			release(t, permit)
+		}
+		for range 10 {
+			time.Sleep(time.Minute)
+			release(t, acquire(t, m, "x"))
+		}
+		equal(t, "sessions opened", b.count.Load(), 2)
+	})
+}

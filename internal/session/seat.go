@@ -44,9 +44,9 @@ func (s *Session) Full() {
 	s.fullAt = s.members.Len()
 }
 
-// spare needs pool.mu.
+// spare reports whether the session is of no use. One that a single lock has filled would stay full. It needs pool.mu.
 func (s *Session) spare() bool {
-	return s.members.Len() == 0 && len(s.pool.sessions) > 1 && s.Ended() == nil
+	return s.members.Len() == 0 && (len(s.pool.sessions) > 1 || s.fullAt > 0) && s.Ended() == nil
 }
 
 func (s *Session) retire() {
