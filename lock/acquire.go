@@ -62,6 +62,7 @@ func (m *Manager) acquire(ctx context.Context, names []string, options []Request
 type waiter struct {
 	forDo     bool
 	under     *scope // the Do that the request was made under, or nil
+	running   *scope // its own Do, once the function runs
 	answered  chan struct{}
 	lease     *Lease
 	err       error

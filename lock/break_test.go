@@ -56,6 +56,37 @@ func TestBreakGivesWorkASecondToStop(t *testing.T) {
 	}
 }
 
+func TestBreakLeavesStuckWorkItsOtherLocks(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		a, b := newManager(t, fake), newManager(t, fake)
+		stuck := startJob(t, a, "x", "y", "z")
+		for _, ticket := range append(inspect(t, b, "y"), inspect(t, b, "x")...) {
+			if err := b.Break(t.Context(), ticket); err != nil {
+				t.Error(err)
+			}
+			time.Sleep(time.Minute)
+		}
+		left := len(fake.Tickets("z"))
+		wantError(t, stuck.end(t, nil), lock.ErrLost)
+		equal(t, "tickets of the lock that nobody broke", left, 1)
+		acquire(t, b, "z")
+	})
+}
+
+func TestBreakFreesAllLocksOfAPlainLease(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		a, b := newManager(t, fake), newManager(t, fake)
+		running := startJob(t, a, "outer")
+		for _, ctx := range []context.Context{t.Context(), running.ctx} {
+			_, err := a.AcquireAll(ctx, []string{"x", "y"})
+			must(t, err)
+			must(t, b.Break(t.Context(), inspect(t, b, "x")[0]))
+			release(t, acquire(t, b, "y"))
+		}
+		must(t, running.end(t, nil))
+	})
+}
+
 func TestBreakWaitsForTheSessionOfAHolderThatCannotHear(t *testing.T) {
 	onFake(t, func(t *testing.T, fake *memfake.Fake) {
 		a, b := newManager(t, fake.Client("a")), newManager(t, fake)

@@ -16,7 +16,7 @@ import (
 // lease does. If the lock was lost the error matches ErrLost, whatever work returned. Close ends the lease but keeps
 // the lock until work returns, so the result is then work's own.
 //
-// A request made with work's context for a lock that it already holds is an error, not a hang.
+// A request made with work's context, or its lease's, for a lock that it already holds is an error, not a hang.
 func (m *Manager) Do(ctx context.Context, name string, work func(context.Context, *Lease) error, options ...RequestOption) error {
 	return m.DoAll(ctx, []string{name}, work, options...)
 }
@@ -38,6 +38,7 @@ func (m *Manager) DoAll(ctx context.Context, names []string, work func(context.C
 	}
 	outer, _ := ctx.Value(scopeKey{}).(*scope)
 	inner := &scope{lease: lease, outer: outer}
+	w.running = inner
 	defer func() {
 		if errors.Is(err, context.Canceled) && errors.Is(lease.Err(), ErrClosed) {
 			err = errs.Both(ErrClosed, err) // says why work was cancelled
@@ -55,7 +56,7 @@ func (m *Manager) DoAll(ctx context.Context, names []string, work func(context.C
 	defer cancel(ErrReleased)
 	// The first way is prompt however busy the lock actors are. The second has acted by the time that
 	// whoever caused the loss goes on, which a deterministic test needs.
-	defer context.AfterFunc(lease.Context(), func() { cancel(lease.Err()) })()
+	defer context.AfterFunc(c.Context(), func() { cancel(lease.Err()) })()
 	w.interrupt.Store(&cancel)
 	if err := lease.Err(); err != nil {
 		return err

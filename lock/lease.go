@@ -92,7 +92,11 @@ func (l *Lease) Context() context.Context {
 	if l.absent() {
 		return noLease
 	}
-	return l.claim().Context()
+	ctx := l.claim().Context()
+	if w, ok := l.claim().Holder().(*waiter); ok && w.running != nil {
+		return context.WithValue(ctx, scopeKey{}, w.running) // a request made with it is made under that Do
+	}
+	return ctx
 }
 
 // Wanted returns a channel that is closed once another request waits for this lease, in any process, or the manager

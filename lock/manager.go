@@ -63,9 +63,10 @@ func (m *Manager) Ready(ctx context.Context) error {
 
 // Drain shuts the manager down without cutting any work short, as http.Server's Shutdown does.
 //
-// New and waiting requests fail with ErrClosed, except those made under a running Do. Leases stay valid until their
-// holders let go, and each lock passes on when its own holder has. [Lease.Wanted] tells holders to finish, and guards
-// and singletons are asked to stop. When no lease is left, Drain calls Close.
+// New and waiting requests fail with ErrClosed, except those that a running Do's function makes with its context or
+// its lease's. Leases stay valid until their holders let go, and each lock passes on when its own holder has.
+// [Lease.Wanted] tells holders to finish, and guards and singletons are asked to stop. When no lease is left, Drain
+// calls Close.
 //
 // If ctx ends first, Drain returns its error and the remaining leases stay valid. Call Close to end them.
 func (m *Manager) Drain(ctx context.Context) error {
@@ -87,7 +88,7 @@ func (m *Manager) Drain(ctx context.Context) error {
 //
 // A lock never passes on under running code: it is kept until its Do or RequestFunc function, or its actor's current
 // message, has returned. Close waits, while ctx lasts, for such functions and for guards and singletons to stop.
-// It does not wait for an owner's message, so an actor may call it.
+// It does not wait for an owner's message, so an actor may call it. A Do function that calls it must pass its own context.
 //
 // The error matches ctx's if something was still running, and ErrUnavailable if the backend could not be
 // told, in which case the locks pass on when the session times out.

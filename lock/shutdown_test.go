@@ -3,6 +3,7 @@ package lock_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"sync"
 	"testing"
@@ -281,4 +282,68 @@ func TestDrainAsksASingletonToStopUnderAValidLease(t *testing.T) {
 		must(t, m.Drain(t.Context()))
 		wantError(t, <-result, lock.ErrClosed)
 	})
+}
+
+func TestDrainServesASingletonThatSavesUnderAnotherLock(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m := newManager(t, fake)
+		result := inBackground(func(ctx context.Context) error {
+			return m.RunSingleton(ctx, "x", func(ctx context.Context, lease *lock.Lease) error {
+				<-ctx.Done()
+				return m.Do(lease.Context(), "state", func(context.Context, *lock.Lease) error { return nil })
+			})
+		})
+		synctest.Wait()
+		must(t, m.Drain(t.Context()))
+		must(t, <-result)
+	})
+}
+
+// laborious is a backend whose Delete costs the caller time and never answers, and whose Close takes a while.
+type laborious struct {
+	backend.Backend
+	deleting, closing time.Duration
+}
+
+type laboriousSession struct {
+	backend.Session
+	laborious
+}
+
+func (b laborious) Open(changed func()) backend.Session {
+	return laboriousSession{b.Backend.Open(changed), b}
+}
+
+func (s laboriousSession) Delete(string, func(error)) { time.Sleep(s.deleting) }
+
+func (s laboriousSession) Close(ctx context.Context) error {
+	select {
+	case <-time.After(s.closing):
+	case <-ctx.Done():
+	}
+	return errors.Join(s.Session.Close(context.Background()), ctx.Err())
+}
+
+func TestCloseReturnsOnlyWhenManyLocksAreFree(t *testing.T) {
+	for name, b := range map[string]laborious{
+		"a busy process": {deleting: 10 * time.Millisecond},
+		"a busy server":  {closing: 3 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFake(t, func(t *testing.T, fake *memfake.Fake) {
+				b.Backend = fake
+				m := newManager(t, b)
+				for lease := range 5 {
+					names := make([]string, 1000)
+					for i := range names {
+						names[i] = fmt.Sprint(lease, "/", i)
+					}
+					_, err := m.AcquireAll(t.Context(), names)
+					must(t, err)
+				}
+				must(t, m.Close(t.Context()))
+				equal(t, "sessions", fake.Counts().Sessions, 0)
+			})
+		})
+	}
 }

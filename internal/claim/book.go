@@ -110,8 +110,10 @@ func (b *Book) remove(c *Claim) {
 	b.claims.Add(-1)
 }
 
-// all returns the waiters, and then the holders. It needs b.mu.
+// all returns the waiters, and then the holders.
 func (b *Book) all() (claims []*Claim) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	for _, l := range []*list.List{&b.waiters, &b.holders} {
 		for e := l.Front(); e != nil; e = e.Next() {
 			claims = append(claims, e.Value.(*Claim))
@@ -130,10 +132,7 @@ type Entry struct {
 
 // Entries returns the claims that wait, and then those whose lease is held, each oldest first.
 func (b *Book) Entries() (entries []Entry) {
-	b.mu.Lock()
-	claims := b.all()
-	b.mu.Unlock()
-	for _, c := range claims {
+	for _, c := range b.all() {
 		c.mu.Lock()
 		entry, stage := Entry{c.terms, c.token, c.since}, c.stage
 		c.mu.Unlock()

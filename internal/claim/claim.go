@@ -71,8 +71,8 @@ type part struct {
 	claim *Claim
 	grant engine.Grant
 
-	blocked, withdrawn, raising, raised bool
-	dropped                             bool // the claim has given it up
+	blocked, withdrawn, raising, raised, revoked bool
+	dropped                                      bool // the claim has given it up
 }
 
 func (p *part) granted() bool { return p.grant.Session != nil }
@@ -166,6 +166,9 @@ func (c *Claim) Cancel() {
 
 // Terms returns what the claim asks for, which the caller must not change.
 func (c *Claim) Terms() *Terms { return &c.terms }
+
+// Holder returns the holder that the claim was made with.
+func (c *Claim) Holder() Holder { return c.holder }
 
 // Book returns the book that the claim is in.
 func (c *Claim) Book() *Book { return c.book }

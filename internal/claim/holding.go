@@ -53,12 +53,31 @@ func (c *Claim) heardWhileHolding(p *part, news engine.News) {
 		c.want()
 	case news.Step == engine.Revoked && c.stage == holding:
 		c.lose(errs.ForLock(p.Name, ErrBroken))
-		if c.timer == nil {
-			c.setTimer(BreakGrace, c.Release)
+		if p.revoked = true; c.timer == nil {
+			c.setTimer(BreakGrace, c.endGrace)
 		}
 	case news.Err != nil && !errors.Is(news.Err, errs.ErrClosed):
 		c.lose(errs.ForLock(p.Name, news.Err))
 		c.releaseUntended()
+	}
+}
+
+// endGrace lets the broken locks go. Work that is stuck keeps any others, as nobody has asked for them.
+func (c *Claim) endGrace() {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.stage != holding {
+		return
+	}
+	if !c.terms.Tended || !slices.ContainsFunc(c.parts, func(p *part) bool { return !p.revoked }) {
+		c.free()
+		return
+	}
+	c.timer = nil
+	for _, p := range c.parts {
+		if p.revoked {
+			c.order(end, p)
+		}
 	}
 }
 
@@ -237,8 +256,8 @@ func (c *Claim) Release() {
 func (c *Claim) StopTending() {
 	c.mu.Lock()
 	defer c.unlock()
-	if c.stage == holding && c.timer == nil {
-		c.free()
+	if c.terms.Tended = false; c.timer == nil {
+		c.releaseUntended()
 	}
 }
 

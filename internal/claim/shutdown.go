@@ -2,6 +2,7 @@ package claim
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/pkg/errors"
@@ -14,9 +15,7 @@ import (
 // its lease is wanted.
 func (b *Book) StartDraining() {
 	b.startDraining()
-	b.mu.Lock()
 	claims := b.all()
-	b.mu.Unlock()
 	b.engine.StopLingering()
 	for _, c := range claims {
 		c.mu.Lock()
@@ -77,22 +76,31 @@ func (b *Book) Close(ctx context.Context) error {
 	} else {
 		cutShort = errors.WithMessage(ctx.Err(), "lock: work is still running, and keeps its locks until it returns")
 	}
-	// A claim that outlasts this belongs to running code, which may be our caller. The brief wait also lets the
-	// deletion of all other tickets get out before the process exits.
+	// A claim that still holds after this belongs to running code, which may be our caller. The brief wait also lets
+	// the deletion of all other tickets get out before the process exits.
 	brief, cancel := context.WithDeadline(context.Background(), began.Add(session.BriefTry))
 	defer cancel()
-	if !b.claims.Wait(brief) {
+	if !b.claims.Wait(brief) && b.anyHolds() {
 		return cutShort
 	}
 	b.sessions.Close()
 	return errs.Both(cutShort, b.sessions.Wait(ctx))
 }
 
+// anyHolds tells a claim that keeps its locks from one that is only slow to leave the book.
+func (b *Book) anyHolds() bool {
+	return slices.ContainsFunc(b.all(), func(c *Claim) bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.stage == holding
+	})
+}
+
 func (b *Book) endClaims() {
 	b.mu.Lock()
 	b.closed = true
-	claims := b.all()
 	b.mu.Unlock()
+	claims := b.all()
 	b.engine.StopLingering()
 	// Waiters come first, so that no lock is handed to one.
 	for _, c := range claims {

@@ -26,8 +26,10 @@ const (
 	firstBackoff = 10 * time.Millisecond
 	maxBackoff   = time.Second
 
-	// closeLimit bounds the closing of a session.
-	closeLimit = 2 * time.Second
+	// closeLimit bounds the closing of a session. Close adds closePerLock for each lock of every session, as they
+	// all wait for the same servers.
+	closeLimit   = 2 * time.Second
+	closePerLock = time.Millisecond
 	// BriefTry is how long a closing manager goes on trying to free its locks, once its context has ended.
 	BriefTry = 200 * time.Millisecond
 )
@@ -49,6 +51,7 @@ type Pool struct {
 	shortRun  int // how many sessions in a row have ended young
 	notBefore time.Time
 	closed    bool
+	lastLocks int // how many members there were at Close
 	closeErr  error
 }
 
@@ -116,8 +119,11 @@ func (p *Pool) remove(s *Session) {
 // Close ends every session, which gives up all locks, and opens no more. It does not wait.
 func (p *Pool) Close() {
 	p.mu.Lock()
-	p.closed = true
-	sessions := slices.Clone(p.sessions)
+	sessions, locks := slices.Clone(p.sessions), 0
+	for _, s := range sessions {
+		locks += s.members.Len()
+	}
+	p.closed, p.lastLocks = true, max(p.lastLocks, locks)
 	p.mu.Unlock()
 	for _, s := range sessions {
 		s.End(errs.ErrClosed)
@@ -139,7 +145,10 @@ func (p *Pool) Wait(ctx context.Context) error {
 // closeBackend is the last step in the life of a session that was opened.
 func (p *Pool) closeBackend(s *Session) {
 	defer p.unclosed.Add(-1)
-	ctx, cancel := context.WithTimeout(p.closing, closeLimit)
+	p.mu.Lock()
+	limit := closeLimit + time.Duration(p.lastLocks)*closePerLock
+	p.mu.Unlock()
+	ctx, cancel := context.WithTimeout(p.closing, limit)
 	defer cancel()
 	if err := s.store().Close(ctx); err != nil && errors.Is(s.Ended().Err, errs.ErrClosed) {
 		p.mu.Lock()

@@ -56,7 +56,7 @@ var deliberateBugs = []deliberateBug{
 		"if BUG && h.work == nil { h.claim.Release() }; r.owner.actor.WhenIdle(h.claim.Release)",
 	}},
 	{name: "letting a marked ticket go under running work", caughtBy: "one at a time", because: "still", patch: patch{
-		"internal/claim/holding.go", "c.setTimer(BreakGrace, c.Release)", "if BUG { c.free() } else { c.setTimer(BreakGrace, c.Release) }",
+		"internal/claim/holding.go", "c.setTimer(BreakGrace, c.endGrace)", "if BUG { c.free() } else { c.setTimer(BreakGrace, c.endGrace) }",
 	}},
 	{name: "handing on a ticket that nobody watches", caughtBy: "loss signal", because: "which nobody watches", patch: patch{
 		"actor/machine/requests.go", "m.watchNow(t)", "if !BUG { m.watchNow(t) }",
