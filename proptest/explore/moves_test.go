@@ -8,7 +8,7 @@ import (
 
 const (
 	maxProcesses = 4
-	maxCalls     = 8
+	maxCalls     = 10
 )
 
 // A scene is one state of a whole world.
