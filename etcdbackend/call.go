@@ -2,7 +2,6 @@ package etcdbackend
 
 import (
 	"cmp"
-	"sync/atomic"
 
 	"github.com/pkg/errors"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -22,8 +21,7 @@ type call struct {
 	done       func(result, error)
 
 	repeated bool // an earlier try may have been applied
-	unwanted atomic.Bool
-	queued   atomic.Pointer[backendkit.Queued[*call]]
+	steps    backendkit.Steps[*call]
 }
 
 type result struct {
@@ -61,19 +59,10 @@ func (s *session) submit(c *call) (cancel func()) {
 	} else {
 		c.submitTo(s.reads)
 	}
-	return c.cancel
+	return c.steps.Cancel
 }
 
-func (c *call) submitTo(scheduler *backendkit.Scheduler[*call]) {
-	c.queued.Store(scheduler.Add(c.class, c))
-}
-
-func (c *call) cancel() {
-	c.unwanted.Store(true)
-	if queued := c.queued.Load(); queued != nil {
-		queued.Cancel()
-	}
-}
+func (c *call) submitTo(scheduler *backendkit.Scheduler[*call]) { c.steps.Add(scheduler, c.class, c) }
 
 func (s *session) failAll(calls []*call, err error) {
 	err = cmp.Or(s.life.Err(), err)

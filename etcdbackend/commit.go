@@ -28,28 +28,20 @@ const inspectionTimeout = time.Minute
 func (s *session) commit(calls []*call) {
 	for part := range slices.Chunk(calls, int(s.callsPerTxn.Load())) {
 		l, err := s.awaitLink()
-		part = s.failSome(part, func(c *call) bool { return c.unwanted.Load() }, errUnwanted)
+		part = s.failSome(part, func(c *call) bool { return c.steps.Cancelled() }, backendkit.ErrCancelled)
+		if err == nil && len(part) > 0 && part[0].write == nil {
+			err = s.settle(l)
+		}
 		switch {
 		case err != nil || len(part) == 0:
 			s.failAll(part, err)
 		case slices.ContainsFunc(part, (*call).creates):
 			s.commitCreates(l, part)
-		case part[0].write != nil:
+		default:
 			reply, err := s.run(l, nil, part)
 			s.report(part, reply, err)
-		default:
-			s.commitReads(l, part)
 		}
 	}
-}
-
-func (s *session) commitReads(l *link, calls []*call) {
-	if err := s.settle(l); err != nil {
-		s.failAll(calls, outcome(err, false))
-		return
-	}
-	reply, err := s.run(l, nil, calls)
-	s.report(calls, reply, err)
 }
 
 // commitCreates commits a batch that has creates, and perhaps other writes.

@@ -17,7 +17,6 @@ var (
 	errLapsed        = errors.WithMessage(backend.ErrSessionEnded, "out of touch with etcd for the session timeout")
 	errPaused        = errors.WithMessage(backend.ErrSessionEnded, "this process was paused, or starved of CPU, past the session's deadline")
 	errRevoked       = errors.WithMessage(backend.ErrSessionEnded, "etcd no longer has the session's lease")
-	errUnwanted      = errors.WithMessage(backend.ErrUnavailable, "cancelled before it was sent")
 	errWithdrawn     = errors.WithMessage(backend.ErrUnavailable, "a ticket had to be withdrawn first")
 	errFull          = errors.WithMessage(backend.ErrLimit, "etcd's database space is exceeded")
 	errSilent        = errors.New("etcd does not answer")

@@ -44,7 +44,7 @@ func (s *session) settle(l *link) error {
 		return nil
 	}
 	if _, err := s.txn(l, &pb.TxnRequest{Success: []*pb.RequestOp{deleteOp(g.key)}}, s.timeout()); err != nil {
-		return errors.Wrapf(err, "delete %q", g.key)
+		return outcome(errors.Wrapf(err, "delete %q", g.key), false)
 	}
 	g.revision, g.doubtful = 0, false
 	return nil

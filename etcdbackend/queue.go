@@ -20,7 +20,7 @@ func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, erro
 	c := s.listCall(ticket.Lock, backendkit.Creation)
 	c.verb, c.extraBytes = "create", len(ticket.Payload)
 	s.create(c, c.key, ticket, done)
-	return c.cancel
+	return c.steps.Cancel
 }
 
 // create finds a slot for a ticket, and submits its call.

@@ -39,7 +39,8 @@ func ListClass(rigor backend.Rigor) Class {
 // While several classes wait, they take turns to lead every fairTurn-th batch, so that none waits for ever.
 const fairTurn = 4
 
-var errCancelled = errors.WithMessage(backend.ErrUnavailable, "cancelled before it was sent")
+// ErrCancelled is what a call reports if it was cancelled before it was sent. It matches [backend.ErrUnavailable].
+var ErrCancelled = errors.WithMessage(backend.ErrUnavailable, "cancelled before it was sent")
 
 // Limits bound what a [Scheduler] sends. Zero means no limit. A call that passes a limit in bytes by itself goes alone.
 type Limits struct {
@@ -111,11 +112,19 @@ func NewScheduler[C any](life *Life, limits Limits, sender Sender[C]) *Scheduler
 // Add queues a call, and never blocks. If the session is over, the call fails before Add returns.
 func (s *Scheduler[C]) Add(class Class, call C) *Queued[C] {
 	q := &Queued[C]{scheduler: s}
+	s.enqueue(q, class, call, nil)
+	return q
+}
+
+func (s *Scheduler[C]) enqueue(q *Queued[C], class Class, call C, steps *Steps[C]) {
 	if s.sender.Size != nil {
 		q.size = s.sender.Size(call)
 	}
 	s.mu.Lock()
 	err := s.life.Err()
+	if err == nil && steps != nil && steps.Cancelled() {
+		err = ErrCancelled
+	}
 	if err == nil {
 		head := &s.queues[class]
 		q.call, q.prev, q.next = call, head.prev, head
@@ -126,7 +135,6 @@ func (s *Scheduler[C]) Add(class Class, call C) *Queued[C] {
 	if err != nil {
 		s.sender.Fail(call, err)
 	}
-	return q
 }
 
 // HoldCreations keeps calls of the class Creation in their queue, where they can be cancelled, or lets them go again.
@@ -137,7 +145,7 @@ func (s *Scheduler[C]) HoldCreations(hold bool) {
 	s.wake()
 }
 
-// Cancel fails the call with [backend.ErrUnavailable] if it is still queued, and otherwise does nothing.
+// Cancel fails the call with [ErrCancelled] if it is still queued, and otherwise does nothing.
 func (q *Queued[C]) Cancel() {
 	s := q.scheduler
 	s.mu.Lock()
@@ -149,7 +157,7 @@ func (q *Queued[C]) Cancel() {
 	s.life.work.Add(1)
 	s.mu.Unlock()
 	defer s.life.work.Done()
-	s.sender.Fail(call, errCancelled)
+	s.sender.Fail(call, ErrCancelled)
 }
 
 // leave forgets the call, since its caller may keep q for long. It needs the mutex.

@@ -105,6 +105,24 @@ func TestScheduler(t *testing.T) {
 		w.add("h1")
 		w.want("0:i1 0:h1 1:i2")
 	})
+	bubble(t, "a call is cancelled at the step that it has reached", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{Batches: 1})
+		w.life.Update(connect)
+		var queued, sent backendkit.Steps[string]
+		queued.Add(w.calls, backendkit.Inspection, "first")
+		synctest.Wait()
+		queued.Add(w.calls, backendkit.Inspection, "second")
+		queued.Cancel()
+		time.Sleep(time.Minute)
+		sent.Add(w.calls, backendkit.Inspection, "before")
+		synctest.Wait()
+		sent.Cancel()
+		sent.Add(w.calls, backendkit.Inspection, "after")
+		if len(w.failed) != 2 || !errors.Is(w.failed["second"], backend.ErrUnavailable) || !errors.Is(w.failed["after"], backend.ErrUnavailable) {
+			t.Errorf("failed at once: %v", w.failed)
+		}
+		w.want("0:first 60:before")
+	})
 	bubble(t, "held creations let the rest pass", func(t *testing.T) {
 		w := newWire(t, backendkit.Limits{Batches: 1})
 		w.calls.HoldCreations(true)
