@@ -113,7 +113,7 @@ func TestWatchesFollowTheLink(t *testing.T) {
 	c.wantGone(key, gone)
 }
 
-// A put takes a key off its lease, and no watch tells the holder.
+// A put takes a key off its lease, while its holder may still be at work.
 func TestTicketOverwrittenFromOutsideKeepsItsPlace(t *testing.T) {
 	parallel(t)
 	c := open(t, at(shared.Addr()))
