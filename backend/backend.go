@@ -128,6 +128,7 @@ type Status struct {
 	Root    string
 
 	// MaxSessions is how many sessions one manager may keep on the store, or 0 for the manager's own limit.
+	// It is set before Open returns, since a burst of creates can fill many sessions before any is Live.
 	MaxSessions int
 
 	// Err is the cause of an Interrupted, Ended or Refused state.

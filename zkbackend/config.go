@@ -73,7 +73,6 @@ type store struct {
 	aclSize        int
 	quota          backendkit.Quota
 
-	hasContainers    atomic.Bool
 	positionsChecked atomic.Bool
 }
 

@@ -29,12 +29,15 @@ func (b *store) lasting(path string) bool {
 
 func (b *store) createSize(path string) int { return callOverhead + len(path) + b.aclSize }
 
-func (b *store) newDirectory(path string, container bool) *zkconn.Call {
-	return &zkconn.Call{Kind: zkconn.Write, Size: b.createSize(path), Send: func(client *zk.Conn) (err error) {
-		if container {
-			_, err = client.CreateContainer(path, []byte{}, zk.FlagContainer, b.acl)
+// container reports whether we make a directory as one that the server deletes once it has been emptied.
+func (s *session) container(path string) bool { return !s.lasting(path) && s.conn.HasContainers() }
+
+func (s *session) newDirectory(path string) *zkconn.Call {
+	return &zkconn.Call{Kind: zkconn.Write, Size: s.createSize(path), Send: func(client *zk.Conn) (err error) {
+		if s.container(path) {
+			_, err = client.CreateContainer(path, []byte{}, zk.FlagContainer, s.acl)
 		} else {
-			_, err = client.Create(path, []byte{}, zk.FlagPersistent, b.acl)
+			_, err = client.Create(path, []byte{}, zk.FlagPersistent, s.acl)
 		}
 		return err
 	}}
@@ -72,23 +75,16 @@ func (p *directoryPlan) include(s *session, dir *directory) *directory {
 // alone, and at no cost in time. While every name is new, the locks' own directories share a transaction too. If that
 // fails after all, so do the creates behind it, which costs a round trip. It needs ledger.mu.
 func (s *session) planDirectories(p *pipeline, directories []*directory) {
-	containers := !s.noContainers.Load()
-	bet := containers && len(directories) > 1 && s.ledger.newInARow >= freshRun
+	bet := len(directories) > 1 && s.ledger.newInARow >= freshRun
 	var together []*directory
 	for _, dir := range directories {
-		if bet && dir.isLock() && !s.lasting(dir.path) {
+		if bet && dir.isLock() && s.container(dir.path) {
 			together = append(together, dir)
 			continue
 		}
-		container := containers && !s.lasting(dir.path)
-		call := s.newDirectory(dir.path, container)
+		call := s.newDirectory(dir.path)
 		p.add(call)
-		p.then(func() {
-			if container {
-				s.learnOfContainers(call)
-			}
-			s.recordMaking(dir, call.Zxid, call.Err)
-		})
+		p.then(func() { s.recordMaking(dir, call.Zxid, call.Err) })
 	}
 	for _, group := range zkconn.Split(s.conn, together, func(dir *directory) int { return s.createSize(dir.path) }) {
 		writes := make([]*write, len(group))
@@ -99,24 +95,13 @@ func (s *session) planDirectories(p *pipeline, directories []*directory) {
 		t := newTransaction(writes)
 		p.add(&t.Call)
 		p.then(func() {
-			if t.Err != nil {
+			if t.Err != nil && !backend.Transient(t.Err) {
 				t.Err = errLostBet
 			}
 			for _, dir := range group {
 				s.recordMaking(dir, t.Zxid, t.Err)
 			}
 		})
-	}
-}
-
-// learnOfContainers takes the outcome of asking for one. Servers that have none hang up, and not all say why.
-// If a hang-up had another cause, the next session finds that out.
-func (s *session) learnOfContainers(call *zkconn.Call) {
-	switch {
-	case errors.Is(call.Err, zkconn.ErrUnimplemented), errors.Is(call.Err, backend.ErrUnknown) && !s.hasContainers.Load():
-		s.noContainers.Store(true)
-	case !backend.Transient(call.Err):
-		s.hasContainers.Store(true)
 	}
 }
 
@@ -133,6 +118,7 @@ func (s *session) recordMaking(dir *directory, zxid int64, err error) {
 	if err == nil && !s.lasting(dir.path) {
 		dir.madeAt = zxid
 	}
+	dir.maybeMade = dir.maybeMade || errors.Is(err, backend.ErrUnknown) && s.container(dir.path)
 	if dir.makeErr, dir.exists = err, true; err != nil && !there {
 		dir.doubt()
 	}

@@ -2,7 +2,6 @@ package zkbackend
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"hash/adler32"
 	"math"
@@ -173,21 +172,35 @@ func TestDirectoryDeletedOverAndOver(t *testing.T) {
 
 func TestServerWithoutContainers(t *testing.T) {
 	t.Parallel()
-	for name, reject := range map[string]func(frame) bool{
-		"says so":  func(r frame) bool { binary.BigEndian.PutUint32(r[4:], 9999); return true },
-		"hangs up": func(frame) bool { return false },
+	const unimplemented = -6
+	for name, reject := range map[string]func(request frame){
+		"says so":             func(r frame) { be.PutUint32(r[4:], 9999) },
+		"says so out of turn": func(r frame) { be.PutUint32(r[4:], opExists) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			config := configFor(sharedServer(t).Addr())
 			wire := newTap(t, config.Servers[0])
 			var tries atomic.Int32
-			wire.intercept(func(r frame) bool { return r.opcode() != opContainer || tries.Add(1) > 0 && reject(r) })
+			wire.intercept(func(r frame) bool {
+				if r.opcode() == opContainer {
+					tries.Add(1)
+					reject(r)
+				}
+				return true
+			})
+			wire.rewrite(func(request, reply frame) frame {
+				if request.opcode() == opExists && request.has("anyone") { // only a container's request has an ACL
+					be.PutUint32(reply, uint32(reply.xid()+1))
+					return reply.failed(unimplemented)
+				}
+				return reply
+			})
 			m := newManager(t, via(config, wire.addr))
 			for i := range 10 {
 				must(t, m.Do(patient(t), strconv.Itoa(i), func(context.Context, *lock.Lease) error { return nil }))
-			}
-			if tries.Load() == 0 || tries.Load() > 2 { // the root's and the lock's go together
-				t.Errorf("it asked for a container %d times", tries.Load())
+				if asked := tries.Swap(0); (asked > 0) != (i == 0) {
+					t.Errorf("lock %d asked for a container %d times", i, asked)
+				}
 			}
 			client := plainClient(t, config.Servers[0])
 			testenv.Until(t, "the plain directories are gone", func() bool { return !exists(t, client, config.Root) })
@@ -273,6 +286,38 @@ func TestOnAStagedServer(t *testing.T) {
 			t.Fatalf("the queue is %v", got)
 		}
 		d.cycle("lost")
+	})
+	t.Run("resets do not make directories last", func(t *testing.T) {
+		wire := newTap(t, server.Addr())
+		var resets atomic.Int32
+		wire.intercept(func(r frame) bool { return r.opcode() != opContainer || resets.Add(1) > 4 })
+		d := open(t, via(config, wire.addr))
+		testenv.Until(t, "a ticket is made", func() bool { return d.tryCreate("reset/a").Err == nil })
+		must(t, d.close()) // as in a crash, the ticket keeps it from deleting the directories
+		testenv.Until(t, "the directories are gone", func() bool { return !exists(t, client, "/locks/reset") })
+	})
+	t.Run("a directory goes though its reply was lost and its ticket never came", func(t *testing.T) {
+		makeNodes(t, client, "/locks/theirs")
+		d, wire, proxy := openTappedAndProxied(t, config)
+		for _, name := range []string{"theirs", "unused/a"} {
+			d.listing(name, backend.Plain)
+			proxy.SilenceReplies()
+			wire.intercept(func(r frame) bool {
+				if !r.has("-lock-") {
+					return true
+				}
+				testenv.Eventually(func() bool { found, _, _ := client.Exists("/locks/" + name); return found })
+				proxy.Drop()
+				return false
+			})
+			d.tryCreate(name).Expect(backend.ErrUnknown)
+			proxy.Heal()
+			d.listing(name, backend.Plain)
+		}
+		testenv.Until(t, "the directories are gone", func() bool { return !exists(t, client, "/locks/unused") })
+		if left := children(t, client, "/locks/theirs"); !exists(t, client, "/locks/theirs") || len(left) > 0 {
+			t.Errorf("another's directory has gone, or has %v", left)
+		}
 	})
 	t.Run("the server collects what a session leaves", func(t *testing.T) {
 		closed, kazoo := as(config, password), config

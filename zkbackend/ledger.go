@@ -28,17 +28,18 @@ type ledger struct {
 
 // directory is a lock's node, or an ancestor of one.
 type directory struct {
-	path     string
-	parent   *directory // nil at the top
-	tickets  []*ownTicket
-	streak   *streak
-	makeErr  error // from our last try at making it
-	madeAt   int64 // the zxid, if we made it and not to last, so that it is ours to delete
-	children int32 // directories in the ledger
-	exists   bool  // as far as we know; a wrong guess costs a retry
-	quiet    bool  // our last ticket here had nobody ahead
-	used     bool  // since the last sweep
-	inIdle   bool
+	path      string
+	parent    *directory // nil at the top
+	tickets   []*ownTicket
+	streak    *streak
+	makeErr   error // from our last try at making it
+	madeAt    int64 // the zxid, if we made it and not to last, so that it is ours to delete
+	children  int32 // directories in the ledger
+	maybeMade bool  // the reply to a try at making it was lost
+	exists    bool  // as far as we know; a wrong guess costs a retry
+	quiet     bool  // our last ticket here had nobody ahead
+	used      bool  // since the last sweep
+	inIdle    bool
 }
 
 // ownTicket is in the ledger from before its create is sent until it is known not to exist.
@@ -240,7 +241,7 @@ func (l *ledger) notified(event zk.Event) {
 }
 
 // retire drops the directories that have been idle since the last call, or with all every idle one.
-// It returns those that we made.
+// It returns those that we made, or may have.
 func (l *ledger) retire(all bool) (made []leftover) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -255,7 +256,7 @@ func (l *ledger) retire(all bool) (made []leftover) {
 		dir.inIdle = false
 		for dir != nil && !dir.inIdle && len(dir.tickets) == 0 && dir.children == 0 {
 			l.directories.Delete(dir.path)
-			if dir.madeAt != 0 {
+			if dir.madeAt != 0 || dir.maybeMade {
 				made = append(made, leftover{path: dir.path, madeAt: dir.madeAt})
 			}
 			if dir.path == l.root {

@@ -37,7 +37,7 @@ func (s *session) planPositionCheck(p *pipeline) {
 		_, err := client.Create(child, []byte{}, zk.FlagEphemeral, s.acl)
 		return err
 	}}
-	made, removed, listed, unmade := s.newDirectory(dir, s.hasContainers.Load()), newDelete(child, -1).call(), list.call(), newDelete(dir, -1).call()
+	made, removed, listed, unmade := s.newDirectory(dir), newDelete(child, -1).call(), list.call(), newDelete(dir, -1).call()
 	p.add(made, create, removed, listed, unmade)
 	p.then(func() {
 		if unmade.Err != nil && (made.Err == nil || errors.Is(made.Err, backend.ErrUnknown)) {
@@ -47,7 +47,7 @@ func (s *session) planPositionCheck(p *pipeline) {
 		case err == nil && list.stat.Pzxid <= create.Zxid:
 			s.life.End(backend.Refused, errors.New("the server does not move a node's Pzxid when a child is deleted, "+
 				"so fencing tokens would not rise: use Apache ZooKeeper"))
-		case !backend.Transient(err) && !errors.Is(err, zk.ErrNoNode): // if an ACL forbids the check, it always will
+		case s.life.Err() == nil && !backend.Transient(err) && !errors.Is(err, zk.ErrNoNode): // if an ACL forbids the check, it always will
 			s.positionsChecked.Store(true)
 		}
 	})

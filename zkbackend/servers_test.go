@@ -1,6 +1,7 @@
 package zkbackend
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -93,6 +94,32 @@ func TestInterruptedCheckOfTokensLeavesNothing(t *testing.T) {
 		t.Fatalf("the check was interrupted: %t, and made again: %t", dropped.Load(), d.positionsChecked.Load())
 	}
 	testenv.Until(t, "only the lock is left", func() bool { return len(children(t, client, config.Root)) == 1 })
+}
+
+func TestCheckOfTokensThatARefusalCutsShortDoesNotCount(t *testing.T) {
+	t.Parallel()
+	d, wire, _ := tapped(t)
+	d.MustCreate("a")
+	wire.intercept(func(r frame) bool {
+		if r.has(checkPrefix) {
+			d.life.End(backend.Refused, errors.New("another check has failed"))
+		}
+		return !r.has(checkPrefix)
+	})
+	if wantError(t, d.StartList("a", backend.Plain).Wait().Err, "another check"); d.positionsChecked.Load() {
+		t.Error("the backend's next session would trust the server")
+	}
+}
+
+func TestLimitOnSessionsIsKnownBeforeAnyServerAnswers(t *testing.T) {
+	t.Parallel()
+	mute := testserver.Listen(t, func(conn *net.TCPConn) {
+		defer conn.Close()
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	if status := startOpening(t, mustStore(t, configFor(mute))).Status(); status.MaxSessions != 32 {
+		t.Errorf("the status is %+v", status)
+	}
 }
 
 func TestMuteServerIsPassedOverWhateverTheTimeout(t *testing.T) {

@@ -2,7 +2,6 @@ package zkbackend
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -27,9 +26,7 @@ type session struct {
 	jobs    *backendkit.Scheduler[*job]
 	watches *backendkit.Watches[string, *watchState]
 	ledger  ledger
-
-	noContainers atomic.Bool
-	swept        chan struct{} // closed after the last sweep
+	swept   chan struct{} // closed after the last sweep
 }
 
 // Open implements backend.Backend.

@@ -22,8 +22,8 @@ const (
 // a container from another program's directory. So while others use it, we look at it now and then.
 type leftover struct {
 	path   string
-	madeAt int64
-	period int // in sweeps; 0 before the first
+	madeAt int64 // 0 if we do not know that it is ours
+	period int   // in sweeps; 0 before the first
 }
 
 func (l leftover) size() int { return callOverhead + len(l.path) }
@@ -58,7 +58,7 @@ func (s *session) sweep(directories []leftover) (left []leftover) {
 		var tried []leftover
 		var deletions []*write
 		for _, dir := range group {
-			if dir.period == 0 {
+			if dir.period == 0 && dir.madeAt != 0 {
 				deletions = append(deletions, deletion(dir.path, 0))
 			} else {
 				tried = append(tried, dir)
@@ -84,10 +84,13 @@ func (s *session) sweepSingly(directories []leftover) (left []leftover) {
 	}
 	s.conn.Do(calls...)
 
-	var deletes []*zkconn.Call
+	var writes []*zkconn.Call
 	going := map[string]int32{} // children, by their parent
 	for i, dir := range directories {
 		switch stat := stats[i].stat; {
+		case calls[i].Err == nil && dir.madeAt == 0 && stat.Cversion == 0:
+			calls[i] = s.passThrough(dir.path)
+			writes = append(writes, calls[i])
 		case calls[i].Err != nil || stat.Czxid > dir.madeAt || stat.Version > 0: // then it is no longer ours
 		case stat.NumChildren > going[dir.path]:
 			calls[i].Err = zk.ErrNotEmpty
@@ -95,10 +98,10 @@ func (s *session) sweepSingly(directories []leftover) (left []leftover) {
 			parent, _ := splitPath(dir.path)
 			going[parent]++
 			calls[i] = newDelete(dir.path, 0).call()
-			deletes = append(deletes, calls[i])
+			writes = append(writes, calls[i])
 		}
 	}
-	s.conn.Do(deletes...)
+	s.conn.Do(writes...)
 
 	for i, dir := range directories {
 		if err := calls[i].Err; errors.Is(err, zk.ErrNotEmpty) || backend.Transient(err) {
@@ -107,4 +110,12 @@ func (s *session) sweepSingly(directories []leftover) (left []leftover) {
 		}
 	}
 	return left
+}
+
+// passThrough adds and removes a child in one step. The server collects no container that has never had one, and
+// another program's directory comes to no harm.
+func (s *session) passThrough(dir string) *zkconn.Call {
+	child := dir + "/" + checkPrefix
+	create := &write{op: &zk.CreateRequest{Path: child, Acl: s.acl, Flags: zk.FlagEphemeral}, opSize: s.createSize(child)}
+	return &newTransaction([]*write{create, deletion(child, -1)}).Call
 }

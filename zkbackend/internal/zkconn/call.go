@@ -75,8 +75,8 @@ type Call struct {
 	inFlight  int  // bytes, once this call was sent
 }
 
-// Weight is how much of the link a call takes. Requests and replies do not wait for each other.
-func (call *Call) Weight() int { return max(call.Size, call.Reply) }
+// weight is how much of the link a call takes. Requests and replies do not wait for each other.
+func (call *Call) weight() int { return max(call.Size, call.Reply) }
 
 // Connection numbers the connection that carried the call, from 1. It is 0 if the call was not sent.
 func (call *Call) Connection() int {

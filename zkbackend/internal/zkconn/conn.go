@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -61,6 +62,8 @@ type Conn struct {
 	connected chan struct{} // asks for a heartbeat at once
 	parked    chan struct{} // closed once the client has been given its last socket
 
+	noContainers atomic.Bool
+
 	// Only the client's goroutines use these, one after another.
 	nextServer int
 	dialed     time.Time
@@ -93,6 +96,7 @@ func New(life *backendkit.Life, options Options, hooks Hooks) *Conn {
 		nextServer: rand.IntN(len(options.Servers)),
 		window:     firstWindow,
 	}
+	life.Update(func(status *backend.Status) { status.MaxSessions = maxSessions })
 	c.running, c.stop = context.WithCancel(context.Background())
 	// Connect fails only on an empty list or an error from the host provider.
 	c.client, c.events, _ = zk.Connect(options.Servers, options.Timeout,
@@ -123,13 +127,15 @@ func (c *Conn) Run() {
 	heart.Wait()
 }
 
+// HasContainers is true until a server says that it does not know a call. A hang-up alone shows nothing.
+func (c *Conn) HasContainers() bool { return !c.noContainers.Load() }
+
 // announce shows in the status whether there is a connection.
 func (c *Conn) announce() {
 	c.life.Update(func(status *backend.Status) {
 		c.mu.Lock() // read afresh, since announcements can overtake each other
 		defer c.mu.Unlock()
-		status.State, status.Err, status.Timeout = backend.Live, c.outage, c.timeout
-		status.Root, status.MaxSessions = c.options.Root, maxSessions
+		status.State, status.Err, status.Timeout, status.Root = backend.Live, c.outage, c.timeout, c.options.Root
 		if c.outage != nil {
 			status.State = backend.Interrupted
 		}

@@ -35,7 +35,7 @@ func (w *window) adjust(call *Call, delay, timeout time.Duration) {
 	case delay > timeout/delayDivisor && inFlight > leastWindow:
 		*w = min(*w, max(leastWindow, inFlight/2))
 	case delay <= timeout/delayDivisor/2 && inFlight > *w/2:
-		*w += window(call.Weight())
+		*w += window(call.weight())
 	}
 }
 

@@ -92,7 +92,7 @@ func (s *socket) writeCall(frame []byte) {
 	c.mu.Lock()
 	call, live := c.head, c.socket == s
 	if live && call != nil {
-		s.pending, s.inFlight = append(s.pending, call), s.inFlight+call.Weight()
+		s.pending, s.inFlight = append(s.pending, call), s.inFlight+call.weight()
 		call.socket, call.sent, call.Settled, call.inFlight = s, time.Now(), s.settled, s.inFlight
 		call.xid = wire.Uint32(frame[xidAt:])
 	}
@@ -175,15 +175,18 @@ func (s *socket) startFrame() error {
 
 // noteReply gives a call the parts of its reply that the client keeps to itself.
 func (s *socket) noteReply(start []byte) error {
-	c := s.conn
+	c, code := s.conn, int32(wire.Uint32(start[codeAt:]))
+	if code == codeUnimplemented { // this reply does not wait for its turn
+		c.noContainers.Store(true)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(s.pending) == 0 || s.pending[0].xid != wire.Uint32(start[xidAt:]) {
 		return errors.New("a reply came out of order")
 	}
 	call := s.pending[0]
-	s.pending[0], s.pending, s.inFlight = nil, s.pending[1:], s.inFlight-call.Weight()
-	call.answered, call.Zxid, call.code = true, int64(wire.Uint64(start[zxidAt:])), int32(wire.Uint32(start[codeAt:]))
+	s.pending[0], s.pending, s.inFlight = nil, s.pending[1:], s.inFlight-call.weight()
+	call.answered, call.Zxid, call.code = true, int64(wire.Uint64(start[zxidAt:])), code
 	call.committed = call.code == 0 && len(start) == replyHeader+4 && wire.Uint32(start[replyHeader:]) != opError
 	c.lastZxid = max(c.lastZxid, call.Zxid)
 
