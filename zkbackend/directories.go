@@ -178,7 +178,7 @@ func (s *session) renew(dir string) error {
 	lasts := list.stat.DataLength > 0 || len(list.entries) < len(list.names)
 	if len(list.entries) > 0 { // a stray would be all that is left in the end
 		first := newStat(list.entries[0].key)
-		lasts = lasts || s.await(&first.request) == nil && !ephemeral(first.stat)
+		lasts = lasts || s.await(first) == nil && !ephemeral(first.stat)
 	}
 	switch {
 	case lasts:

@@ -15,8 +15,6 @@ import (
 // A listing is a request for a directory's children, and then those that are named like tickets, in order.
 type listing struct {
 	request
-	names   []string
-	stat    *zk.Stat
 	entries []entry
 }
 
@@ -156,7 +154,7 @@ func (s *session) checkDialect(list *listing) error {
 			continue
 		}
 		other := newStat(e.key)
-		switch err := s.await(&other.request); {
+		switch err := s.await(other); {
 		case backend.Transient(err):
 			return describe(err, "list", list.path)
 		case err != nil || ephemeral(other.stat): // only a stray is harmless: one that has gone shows a client that is about

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
@@ -32,19 +31,19 @@ func (s *session) findLocks(ctx context.Context, prefix string) (locks []string,
 	if slash := strings.LastIndexByte(prefix, '/'); slash >= 0 {
 		top = s.root.directory(prefix[:slash])
 	}
-	fatal := func(err error, path string) bool {
-		return err != nil && !errors.Is(err, zk.ErrNoNode) && (path == top || !errors.Is(err, zk.ErrNoAuth))
+	fatal := func(r *request) bool {
+		return r.err != nil && !errors.Is(r.err, zk.ErrNoNode) && (r.path == top || !errors.Is(r.err, zk.ErrNoAuth))
 	}
 	for level := []branch{{path: top}}; len(level) > 0; {
-		var stats []*statRequest
-		var lists []*listing
+		var stats, lists []*request
 		var next []branch
 		for _, b := range level {
 			stats = append(stats, newStat(b.path))
 		}
-		for i, err := range awaitAll(ctx, s, stats) {
-			switch r := stats[i]; {
-			case fatal(err, r.path):
+		s.awaitAll(ctx, backendkit.Inspection, stats...)
+		for i, r := range stats {
+			switch err := r.err; {
+			case fatal(r):
 				return nil, describe(err, "list", r.path)
 			case errors.Is(err, zk.ErrNoAuth) || err == nil && ephemeral(r.stat):
 				dir, _ := splitPath(r.path)
@@ -54,15 +53,16 @@ func (s *session) findLocks(ctx context.Context, prefix string) (locks []string,
 				continue
 			case err == nil && (r.stat.NumChildren > 0 || r.path == top):
 				list := newListing(r.path)
-				list.reply, lists = listingSize(r.stat), append(lists, list)
+				list.reply, lists = listingSize(r.stat), append(lists, &list.request)
 			}
 			next = append(next, level[i].fallbacks...)
 		}
-		for i, err := range awaitAll(ctx, s, lists) {
-			if fatal(err, lists[i].path) {
-				return nil, describe(err, "list", lists[i].path)
+		s.awaitAll(ctx, backendkit.Inspection, lists...)
+		for _, list := range lists {
+			if fatal(list) {
+				return nil, describe(list.err, "list", list.path)
 			}
-			next = append(next, s.branches(lists[i], prefix)...)
+			next = append(next, s.branches(list, prefix)...)
 		}
 		level = next
 	}
@@ -71,7 +71,7 @@ func (s *session) findLocks(ctx context.Context, prefix string) (locks []string,
 }
 
 // branches returns those of a directory's children that may be tickets, or lead to locks with the prefix.
-func (s *session) branches(list *listing, prefix string) (branches []branch) {
+func (s *session) branches(list *request, prefix string) (branches []branch) {
 	var tickets []branch
 	for _, name := range list.names {
 		path := list.path + "/" + name
@@ -85,27 +85,4 @@ func (s *session) branches(list *listing, prefix string) (branches []branch) {
 		branches = append(branches, branch{tickets[0].path, tickets[1:]})
 	}
 	return branches
-}
-
-func (r *request) plain() *request { return r }
-
-// awaitAll returns the outcomes of requests that only look. Those that are not sent when ctx ends are dropped.
-func awaitAll[R interface{ plain() *request }](ctx context.Context, s *session, requests []R) []error {
-	outcomes := make([]error, len(requests))
-	var pending sync.WaitGroup
-	pending.Add(len(requests))
-	for i, r := range requests {
-		r.plain().cancelled.Store(ctx.Err() != nil)
-		s.start(r.plain(), backendkit.Inspection, func(err error) {
-			outcomes[i] = err
-			pending.Done()
-		})
-	}
-	defer context.AfterFunc(ctx, func() {
-		for _, r := range requests {
-			r.plain().cancel()
-		}
-	})()
-	pending.Wait()
-	return outcomes
 }

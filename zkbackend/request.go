@@ -1,8 +1,10 @@
 package zkbackend
 
 import (
+	"context"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
@@ -28,6 +30,10 @@ type request struct {
 	settled bool // must see all that this session did on earlier connections
 	current bool // must see every write that was committed before it began
 	grants  bool // is a listing whose Position may become a token
+
+	stat  *zk.Stat // from the reply
+	names []string // from the reply to a listing
+	err   error    // the outcome, after await
 }
 
 // start queues a request. done gets the server's verdict, or one of package backend's errors.
@@ -39,9 +45,27 @@ func (s *session) start(r *request, class backendkit.Class, done func(error)) (c
 
 // await is start for work that was set aside.
 func (s *session) await(r *request) error {
-	result := make(chan error, 1)
-	s.start(r, backendkit.HandOff, func(err error) { result <- err })
-	return <-result
+	s.awaitAll(context.Background(), backendkit.HandOff, r)
+	return r.err
+}
+
+// awaitAll returns when each request has its outcome. Those that are not sent when ctx ends are dropped.
+func (s *session) awaitAll(ctx context.Context, class backendkit.Class, requests ...*request) {
+	var pending sync.WaitGroup
+	pending.Add(len(requests))
+	for _, r := range requests {
+		r.cancelled.Store(ctx.Err() != nil)
+		s.start(r, class, func(err error) {
+			r.err = err
+			pending.Done()
+		})
+	}
+	defer context.AfterFunc(ctx, func() {
+		for _, r := range requests {
+			r.cancel()
+		}
+	})()
+	pending.Wait()
 }
 
 func (r *request) call() *zkconn.Call {
@@ -67,7 +91,7 @@ func (s *session) planRequests(p *pipeline, requests []*request) {
 		s.planPositionCheck(p)
 	}
 	for _, r := range requests {
-		var measuring *statRequest
+		var measuring *request
 		call := r.call()
 		if r.measure != nil && unmeasured > maxUnmeasured {
 			measuring = newStat(r.path)
@@ -78,7 +102,7 @@ func (s *session) planRequests(p *pipeline, requests []*request) {
 	}
 }
 
-func (s *session) finishRequest(r *request, call, barrier *zkconn.Call, measuring *statRequest) {
+func (s *session) finishRequest(r *request, call, barrier *zkconn.Call, measuring *request) {
 	settled := call.Settled || barrier != nil && barrier.Err == nil && barrier.Connection() == call.Connection()
 	switch {
 	case s.life.Err() != nil:
@@ -103,14 +127,9 @@ func unavailable(err error) error {
 	return err
 }
 
-type statRequest struct {
-	request
-	stat *zk.Stat
-}
-
 // newStat returns a request that fails with zk.ErrNoNode if the node is missing.
-func newStat(path string) *statRequest {
-	r := &statRequest{request: request{path: path}}
+func newStat(path string) *request {
+	r := &request{path: path}
 	r.send = func(client *zk.Conn) error {
 		exists, stat, err := client.Exists(absolute(path))
 		if r.stat = stat; err == nil && !exists {

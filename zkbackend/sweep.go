@@ -77,7 +77,7 @@ func (s *session) sweep(directories []leftover) (left []leftover) {
 
 // sweepSingly looks before it deletes, since even a delete that fails costs the servers a write.
 func (s *session) sweepSingly(directories []leftover) (left []leftover) {
-	stats, calls := make([]*statRequest, len(directories)), make([]*zkconn.Call, len(directories))
+	stats, calls := make([]*request, len(directories)), make([]*zkconn.Call, len(directories))
 	for i, dir := range directories {
 		stats[i] = newStat(dir.path)
 		calls[i] = stats[i].call()

@@ -39,7 +39,7 @@ func (s *session) verify(key string, class backendkit.Class, done func(*zk.Stat,
 		return
 	}
 	r := newStat(key)
-	s.start(&r.request, class, func(err error) {
+	s.start(r, class, func(err error) {
 		if err == nil && !ephemeral(r.stat) {
 			err = backend.ErrGone
 		}
@@ -58,9 +58,8 @@ func (s *session) read(r *request, class backendkit.Class, done func(backend.Con
 		return func() {}
 	}
 	var data []byte
-	var stat *zk.Stat
 	r.send = func(client *zk.Conn) (err error) {
-		data, stat, err = client.Get(key)
+		data, r.stat, err = client.Get(key)
 		return err
 	}
 	return s.start(r, class, func(err error) {
@@ -69,10 +68,10 @@ func (s *session) read(r *request, class backendkit.Class, done func(backend.Con
 			s.verify(key, class, func(_ *zk.Stat, verdict error) { done(backend.Contents{}, cmp.Or(verdict, describe(err, "read", key))) })
 		case err != nil:
 			done(backend.Contents{}, s.ticketError(err, "read", key))
-		case !ephemeral(stat):
+		case !ephemeral(r.stat):
 			done(backend.Contents{}, describe(backend.ErrGone, "read", key))
 		default:
-			done(backend.Contents{Payload: data, Created: time.UnixMilli(stat.Ctime)}, nil)
+			done(backend.Contents{Payload: data, Created: time.UnixMilli(r.stat.Ctime)}, nil)
 		}
 	})
 }
