@@ -82,6 +82,9 @@ func Run(t *testing.T, describe func(*World), options ...Option) {
 func check(t *testing.T, audience rapid.TB, describe func(*World), options []Option) {
 	t.Helper()
 	s, err := newSettings(options)
+	if err == nil && t.Failed() {
+		err = errors.New("the test has already failed") // rapid would panic
+	}
 	if err != nil {
 		audience.Errorf("locktest: %v", err)
 		return

@@ -133,7 +133,7 @@ func (p *Process) stop() {
 	for _, pid := range actors {
 		p.Root.Stop(pid)
 	}
-	go p.Manager.Close(context.Background()) //nolint:errcheck // in an outage, the tickets stay until they time out
+	go p.Manager.Close(context.Background()) // in an outage, the tickets stay until they time out
 }
 
 // adopt remembers the actors to stop, and keeps their names apart from those of other lives.

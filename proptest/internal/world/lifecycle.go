@@ -127,7 +127,9 @@ func (w *world) drainManager(m *manager, patience time.Duration) {
 		switch {
 		case err == nil:
 			w.reach("Drain finishes")
-			goesOn := func(h *hold) bool { return h.manager == m && (h.lease.Err() == nil || h.working && !w.harmed(h.request)) }
+			goesOn := func(h *hold) bool {
+				return h.manager == m && (h.lease.Err() == nil || h.working && !w.harmed(h.request))
+			}
 			if left := filter(w.holds, goesOn); len(left) > 0 {
 				w.fail(shutdown, "Drain has returned, but %v go on", left)
 			}
