@@ -45,7 +45,7 @@ type schedule struct {
 
 // GoString keeps rapid's log short. The story tells more than the numbers would.
 func (s schedule) GoString() string {
-	return fmt.Sprintf("timing %d, faults: %d", s.timing, len(s.strikes))
+	return fmt.Sprint("timing ", s.timing)
 }
 
 // moments counts events. Faults are placed by that and not by time, so they fall among the work however long it takes.
@@ -86,6 +86,24 @@ func (s settings) schedulesFor(usual moments) *rapid.Generator[schedule] {
 		}
 		return plan
 	})
+}
+
+// simplify looks for a failure with one of a few faults alone, at some other moment. rapid cannot take away a fault
+// that matters only because it shifts the moment of the next.
+func (s *stage) simplify(plan schedule, result outcome) outcome {
+	const few, mostMoments = 3, 40
+	if result.failure == "" || len(plan.strikes) < 2 || len(plan.strikes) > few {
+		return result
+	}
+	for moment := range min(result.moments.underLock, mostMoments) {
+		for _, alone := range plan.strikes {
+			alone.at = moments{underLock: 1 + moment}
+			if simpler := s.play(schedule{plan.timing, []strike{alone}}); simpler.failure != "" && len(simpler.story) < len(result.story) {
+				return simpler
+			}
+		}
+	}
+	return result
 }
 
 // jitter gives each event an instant of its own, from 0.1 to 25 ms away. An event's delay depends on its name and not

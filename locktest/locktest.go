@@ -100,7 +100,7 @@ func check(t *testing.T, audience rapid.TB, describe func(*World), options []Opt
 			plan := schedules.Draw(t, "schedule")
 			result, found := known[fmt.Sprint(plan)]
 			if !found {
-				result = stage.play(plan)
+				result = stage.simplify(plan, stage.play(plan))
 			}
 			if result.failure != "" || len(known) > 0 {
 				known[fmt.Sprint(plan)] = result

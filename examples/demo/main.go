@@ -5,6 +5,9 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/actorlock/actorlock/lock"
@@ -24,26 +27,46 @@ func (l *ledger) write(who string, token lock.Token) {
 }
 
 func main() {
-	ctx := context.Background()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if err := run(ctx); err != nil && ctx.Err() == nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context) error {
 	fake := memfake.New(memfake.WithSessionTimeout(500 * time.Millisecond))
 	// Each manager stands for a process.
-	alice, bob := must(lock.New(fake.Client("alice"))), must(lock.New(fake.Client("bob")))
+	alice, err := lock.New(fake.Client("alice"))
+	if err != nil {
+		return err
+	}
 	defer alice.Close(ctx)
+	bob, err := lock.New(fake.Client("bob"))
+	if err != nil {
+		return err
+	}
 	defer bob.Close(ctx)
 	var books ledger
 
 	fmt.Println("1. Contention")
-	first := must(alice.Acquire(ctx, "ledger"))
+	first, err := alice.Acquire(ctx, "ledger")
+	if err != nil {
+		return err
+	}
 	fmt.Println("   alice holds the lock")
 	books.write("alice", first.Token())
-	_, err := bob.TryAcquire(ctx, "ledger")
+	_, err = bob.TryAcquire(ctx, "ledger")
 	fmt.Println("   bob tries:", err)
 
 	fmt.Println("2. A crash")
 	fake.Client("alice").Partition()
 	fmt.Println("   alice's machine goes silent, with the lock held; bob waits")
 	began := time.Now()
-	second := must(bob.Acquire(ctx, "ledger"))
+	second, err := bob.Acquire(ctx, "ledger")
+	if err != nil {
+		return err
+	}
 	fmt.Printf("   her session times out, and bob holds the lock after %v\n", time.Since(began).Round(100*time.Millisecond))
 	fmt.Println("   her own clock had already told her:", first.Err())
 	books.write("bob", second.Token())
@@ -52,11 +75,5 @@ func main() {
 	fake.Client("alice").Heal()
 	fmt.Println("   the network heals, and a write that alice sent before the crash arrives")
 	books.write("alice", first.Token())
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
+	return nil
 }
