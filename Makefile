@@ -13,7 +13,7 @@ ETCD_PKGS = $(shell go list $(PKGS) | grep /etcdbackend)
 demo:
 	go run ./examples/demo
 	@echo '4. A bug, found by locktest: deposits under a lock, but with no token (examples/unittest/bug_test.go)'
-	@go test -tags bug ./examples/unittest -run WithNoToken -rapid.seed=1 -rapid.nofailfile | grep -E '^ +[0-9.]+s  '
+	@go test -tags bug ./examples/unittest -run WithNoToken -rapid.seed=100 -rapid.nofailfile | grep -E '^ +[0-9.]+s  '
 
 test: servers
 	$(SERVERS) go test -race -count=1 $(PKGS) $(ARGS)
