@@ -205,3 +205,17 @@ func TestSpansLieUnderTheCallers(t *testing.T) {
 		equal(t, "spans", strings.Join(got, ", "), "actorlock.wait 1s Unset, actorlock.wait 0s Error, actorlock.hold 1m0s Unset")
 	})
 }
+
+func TestLossThatOnlyTheReleaseFindsIsLogged(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		var log strings.Builder
+		m := newManager(t, fake, lock.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		wantError(t, m.DoAll(t.Context(), []string{"x", "y"}, func(context.Context, *lock.Lease) error {
+			fake.Break("x") // too soon for the holder's watch
+			fake.Break("y")
+			return nil
+		}), lock.ErrLost)
+		must(t, m.Close(t.Context()))
+		equal(t, "losses logged", strings.Count(log.String(), `msg="lease lost"`), 1)
+	})
+}

@@ -85,6 +85,7 @@ func (c *Claim) endGrace() {
 func (c *Claim) lose(cause error) {
 	if c.end(cause); c.failure == nil {
 		c.failure = cause
+		c.book.telemetry.Lost(c.terms.Names[0], c.token, cause)
 	}
 }
 
@@ -117,7 +118,9 @@ func (c *Claim) Err() error {
 	// lock's actor, which is about to report the session's end.
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.lose(err)
+	if c.cause.Load() == nil { // a release may have come first, and then nothing was lost
+		c.lose(err)
+	}
 	return *c.cause.Load()
 }
 

@@ -60,13 +60,6 @@ func (m *metrics) waitEnded(waited time.Duration, outcome string) {
 	m.outcomes.Add(context.Background(), 1, label)
 }
 
-func (m *metrics) holdEnded(held time.Duration, lost bool) {
-	m.held.Record(context.Background(), held.Seconds())
-	if lost {
-		m.losses.Add(context.Background(), 1)
-	}
-}
-
 func (m *metrics) sessionChanged(state backend.State) {
 	m.sessions.Add(context.Background(), 1, metric.WithAttributes(attribute.String("state", state.String())))
 }

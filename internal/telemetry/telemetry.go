@@ -98,18 +98,32 @@ func (r *Recorder) Waited(parent Parent, names []string, since time.Time, err er
 
 // Held records the end of a lease.
 func (r *Recorder) Held(parent Parent, names []string, token int64, since time.Time, cause error) {
-	var loss error
-	if errors.Is(cause, errs.ErrLost) && !errors.Is(cause, errs.ErrClosed) {
-		loss = cause
-		r.Log(slog.LevelWarn, "lease lost", slog.String("lock", names[0]), slog.Int64("token", token), Cause(cause))
-	}
 	if r.metrics != nil {
-		held, lost := time.Since(since), loss != nil
-		r.samples.add(maxUnrecorded, func() { r.metrics.holdEnded(held, lost) })
+		held := time.Since(since)
+		r.samples.add(maxUnrecorded, func() { r.metrics.held.Record(context.Background(), held.Seconds()) })
 	}
 	if r.tracer != nil {
-		r.span("actorlock.hold", parent, names, since, tokenKey.Int64(token), loss)
+		r.span("actorlock.hold", parent, names, since, tokenKey.Int64(token), asLoss(cause))
 	}
+}
+
+// Lost records that a lease's lock was taken from it, which may come to light only after the lease has ended.
+func (r *Recorder) Lost(name string, token int64, cause error) {
+	if asLoss(cause) == nil {
+		return
+	}
+	r.Log(slog.LevelWarn, "lease lost", slog.String("lock", name), slog.Int64("token", token), Cause(cause))
+	if r.metrics != nil {
+		r.samples.add(maxUnrecorded, func() { r.metrics.losses.Add(context.Background(), 1) })
+	}
+}
+
+// asLoss returns cause if it is a loss that Close did not bring about, and otherwise nil.
+func asLoss(cause error) error {
+	if errors.Is(cause, errs.ErrLost) && !errors.Is(cause, errs.ErrClosed) {
+		return cause
+	}
+	return nil
 }
 
 // Close takes the gauges off the provider, and waits while ctx lasts for the handlers to catch up.
