@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -324,4 +325,180 @@ func TestGuardThatCannotWorkSaysWhy(t *testing.T) {
 			equal(t, "the log says "+cause, strings.Contains(log.String(), cause), true)
 		}
 	})
+}
+
+// bothForms returns the Props of a guarded actor and of a singleton, each for the lock "x".
+var bothForms = map[string]func(*testing.T, *lock.Manager, *actor.Props, ...lock.RequestOption) *actor.Props{
+	"guard": func(_ *testing.T, m *lock.Manager, props *actor.Props, options ...lock.RequestOption) *actor.Props {
+		return props.Configure(m.Guard("x", options...))
+	},
+	"singleton": singleton,
+}
+
+// An evictingMailbox drops its oldest user message for a new one while it is full.
+type evictingMailbox struct {
+	actor.Mailbox
+	actor.MessageInvoker
+	mu   sync.Mutex
+	held []any
+}
+
+func (m *evictingMailbox) RegisterHandlers(invoker actor.MessageInvoker, dispatcher actor.Dispatcher) {
+	m.MessageInvoker = invoker
+	m.Mailbox.RegisterHandlers(m, dispatcher)
+}
+
+func (m *evictingMailbox) PostUserMessage(message any) {
+	m.mu.Lock()
+	m.held = append(m.held, message)
+	full := len(m.held) > 2
+	if full {
+		m.held = m.held[1:]
+	}
+	m.mu.Unlock()
+	if !full {
+		m.Mailbox.PostUserMessage("take one")
+	}
+}
+
+func (m *evictingMailbox) InvokeUserMessage(any) {
+	m.mu.Lock()
+	message := m.held[0]
+	m.held = m.held[1:]
+	m.mu.Unlock()
+	m.MessageInvoker.InvokeUserMessage(message)
+}
+
+func TestDrainGetsThroughAMailboxThatDrops(t *testing.T) {
+	for kind, mailbox := range map[string]actor.MailboxProducer{
+		"newest": func() actor.Mailbox { return lossyMailbox{actor.Unbounded()()} },
+		"oldest": func() actor.Mailbox { return &evictingMailbox{Mailbox: actor.Unbounded()()} },
+	} {
+		for form, guarded := range bothForms {
+			for _, flood := range []time.Duration{0, time.Second / 2, time.Minute} {
+				t.Run(fmt.Sprint(form, " drops the ", kind, " for ", flood), func(t *testing.T) {
+					onFake(t, func(t *testing.T, fake *memfake.Fake) {
+						m, system, diary, selves := newManager(t, fake), quietSystem(), &record{}, make(chan *actor.PID, 1)
+						pid := system.Root.Spawn(guarded(t, m, diarist(diary, actor.WithMailbox(mailbox)), lock.NotifyWanted()))
+						synctest.Wait()
+						system.Root.Send(pid, func(c actor.Context) { selves <- c.Self() })
+						self := testenv.Receive(t, selves)
+						for i := range 3 {
+							system.Root.Send(self, i)
+							synctest.Wait()
+						}
+						drained := inBackground(func(context.Context) error { return m.Drain(within(t, 10*time.Second)) })
+						for end := time.Now().Add(flood); time.Now().Before(end) && len(drained) == 0; {
+							time.Sleep(70 * time.Millisecond)
+							if _, alive := system.ProcessRegistry.Get(self); alive {
+								system.Root.Send(self, 9)
+							}
+						}
+						must(t, testenv.Receive(t, drained))
+						if got := fmt.Sprint(diary.all()); !strings.HasPrefix(got, "[Started 0 *lock.Wanted ") && kind == "oldest" ||
+							!strings.HasPrefix(got, "[Started 0 *lock.Wanted 1 2 ") && kind == "newest" || !strings.HasSuffix(got, "Stopping Stopped]") {
+							t.Fatalf("the actor got %s", got)
+						}
+					})
+				})
+			}
+		}
+	}
+}
+
+// placesToCall run a function from the places in a guarded actor that its stop has to wait for.
+var placesToCall = map[string]func(c actor.Context, m *lock.Manager, f func()){
+	"message": func(_ actor.Context, _ *lock.Manager, f func()) { f() },
+	"continuation": func(c actor.Context, _ *lock.Manager, f func()) {
+		c.ReenterAfter(actor.NewFuture(c.ActorSystem(), 0), func(any, error) { f() })
+	},
+	"function": func(c actor.Context, m *lock.Manager, f func()) {
+		m.RequestFunc(c, "inner", func(*lock.Lease, error) { f() })
+	},
+	"child": func(c actor.Context, _ *lock.Manager, f func()) {
+		c.Spawn(actor.PropsFromFunc(onStart(func(actor.Context) { f() })))
+	},
+	"guarded child": func(c actor.Context, m *lock.Manager, f func()) {
+		c.Spawn(actor.PropsFromFunc(onStart(func(actor.Context) { f() }), m.Guard("inner")))
+	},
+}
+
+// busySingleton runs a singleton that is in the middle of a message for some seconds.
+func busySingleton(t *testing.T, m *lock.Manager, system *actor.ActorSystem) (diary *record) {
+	diary = &record{}
+	keeper, err := m.Singleton("other", diarist(diary))
+	must(t, err)
+	system.Root.Send(system.Root.Spawn(keeper), func(actor.Context) { time.Sleep(5 * time.Second) })
+	synctest.Wait()
+	return diary
+}
+
+func TestCloseFromAGuardedActorWaitsForAllButItself(t *testing.T) {
+	for form, guarded := range bothForms {
+		for place, call := range placesToCall {
+			t.Run(form+", "+place, func(t *testing.T) {
+				onFake(t, func(t *testing.T, fake *memfake.Fake) {
+					m, system := newManager(t, fake), quietSystem()
+					other, closed, carryOn := busySingleton(t, m, system), make(chan error, 1), make(chan struct{})
+					letGo := sync.OnceFunc(func() { close(carryOn) })
+					defer letGo()
+					pid := system.Root.Spawn(guarded(t, m, diarist(&record{})))
+					system.Root.Send(pid, func(c actor.Context) {
+						call(c, m, func() {
+							closed <- m.Close(within(t, 10*time.Second))
+							<-carryOn
+						})
+					})
+					must(t, testenv.Receive(t, closed))
+					other.is(t, "[Started Stopping! Stopped!]")
+
+					wantError(t, m.Close(within(t, time.Minute)), context.DeadlineExceeded) // any other caller waits for it
+					equal(t, "tickets while it runs", len(fake.Tickets("x")), 1)
+					letGo()
+					synctest.Wait()
+					equal(t, "left", fake.Counts(), memfake.Counts{})
+				})
+			})
+		}
+	}
+}
+
+func TestGuardedActorsThatAllCloseDoNotWaitForEachOther(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m, system, closed := newManager(t, fake), quietSystem(), make(chan error, 3)
+		for i := range cap(closed) {
+			system.Root.Spawn(actor.PropsFromFunc(onStart(func(actor.Context) {
+				time.Sleep(time.Second)
+				closed <- m.Close(within(t, 10*time.Second))
+			}), m.Guard(fmt.Sprint(i))))
+		}
+		for range cap(closed) {
+			must(t, testenv.Receive(t, closed))
+		}
+	})
+}
+
+func TestGuardedActorThatClosesAnotherManagerWaitsForAllOfIt(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m, system, closed := newManager(t, fake), quietSystem(), make(chan error, 1)
+		other := busySingleton(t, m, system)
+		system.Root.Spawn(singleton(t, newManager(t, fake), actor.PropsFromFunc(onStart(func(actor.Context) { closed <- m.Close(patient(t)) }))))
+		must(t, testenv.Receive(t, closed))
+		other.is(t, "[Started Stopping! Stopped!]")
+	})
+}
+
+func TestDrainFromAGuardedActorDoesNotWaitForIt(t *testing.T) {
+	for form, guarded := range bothForms {
+		t.Run(form, func(t *testing.T) {
+			onFake(t, func(t *testing.T, fake *memfake.Fake) {
+				m, system, diary, drained := newManager(t, fake), quietSystem(), &record{}, make(chan error, 1)
+				system.Root.Send(system.Root.Spawn(guarded(t, m, diarist(diary))), func(actor.Context) { drained <- m.Drain(within(t, 10*time.Second)) })
+				if err := testenv.Receive(t, drained); !strings.Contains(fmt.Sprint(err), "drains all the same") {
+					t.Fatalf("got error %v", err)
+				}
+				diary.is(t, "[Started Stopping Stopped]")
+			})
+		})
+	}
 }

@@ -74,8 +74,8 @@ func (m *Manager) Drain(ctx context.Context) error {
 		return err
 	}
 	m.book.StartDraining()
-	if m.enclosingDo(ctx) != nil {
-		return errors.New("lock: Drain was called under Do, which it would wait for; the manager drains all the same")
+	if m.enclosingDo(ctx) != nil || m.book.Enclosing() > 0 {
+		return errors.New("lock: Drain was called under Do, RequestFunc or a guard, which it would wait for; the manager drains all the same")
 	}
 	if err := m.book.AwaitDrained(ctx); err != nil {
 		return err
@@ -88,7 +88,8 @@ func (m *Manager) Drain(ctx context.Context) error {
 //
 // A lock never passes on under running code: it is kept until its Do or RequestFunc function, or its actor's current
 // message, has returned. Close waits, while ctx lasts, for such functions and for guards and singletons to stop.
-// It does not wait for an owner's message, so an actor may call it. A Do function that calls it must pass its own context.
+// It waits neither for an owner's message nor for the actor that calls it, so any actor may.
+// A Do function that calls it must pass its own context.
 //
 // The error matches ctx's if something was still running, and ErrUnavailable if the backend could not be
 // told, in which case the locks pass on when the session times out.

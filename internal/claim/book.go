@@ -30,6 +30,7 @@ type Book struct {
 	startDraining context.CancelFunc
 	claims        serial.Tally
 	running       serial.Tally // code that Close waits for
+	notClosing    serial.Tally // the part of that which is not held up by a call of Close
 
 	mu               sync.Mutex // may be taken under a claim's, and never before one
 	waiters, holders list.List  // of *Claim, oldest first
@@ -63,12 +64,16 @@ func (b *Book) Enter() bool {
 	defer b.mu.Unlock()
 	if !b.closed {
 		b.running.Add(1)
+		b.notClosing.Add(1)
 	}
 	return !b.closed
 }
 
 // Leave follows an Enter that succeeded.
-func (b *Book) Leave() { b.running.Add(-1) }
+func (b *Book) Leave() {
+	b.notClosing.Add(-1)
+	b.running.Add(-1)
+}
 
 func (b *Book) add(c *Claim) error {
 	b.mu.Lock()

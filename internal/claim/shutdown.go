@@ -71,7 +71,7 @@ func (b *Book) Close(ctx context.Context) error {
 	began := time.Now()
 	b.endClaims()
 	var cutShort error
-	if b.running.Wait(ctx) {
+	if b.awaitRunning(ctx) {
 		began = time.Now()
 	} else {
 		cutShort = errors.WithMessage(ctx.Err(), "lock: work is still running, and keeps its locks until it returns")

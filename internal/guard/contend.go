@@ -3,8 +3,6 @@ package guard
 import (
 	"context"
 
-	"github.com/asynkron/protoactor-go/actor"
-
 	"github.com/actorlock/actorlock/internal/claim"
 	"github.com/actorlock/actorlock/internal/hook"
 	"github.com/actorlock/actorlock/internal/owner"
@@ -25,10 +23,6 @@ func contend(a *hook.Actor, config *Config, to contender) *claim.Claim {
 	h.claim = config.Book.New(context.Background(), terms, h)
 	h.claim.Start()
 	return h.claim
-}
-
-func poisonOnDrain(a *hook.Actor, book *claim.Book) (cancel func()) {
-	return book.OnDrain(func() { a.PostLater(&actor.PoisonPill{}) })
 }
 
 type holder struct {

@@ -89,10 +89,10 @@ func reachable(next actor.ReceiverFunc) actor.ReceiverFunc { return next }
 func (g *guard) attach(c actor.Context) {
 	g.actor = hook.Of(c)
 	g.backlog.actor = g.actor
-	if earlier := g.actor.Gate; earlier != nil {
-		if other, ok := earlier.(*guard); !ok || other.Book != g.Book || !slices.Equal(other.Terms.Names, g.Terms.Names) {
-			g.Err = errors.New("an actor can have only one guard")
-		}
+	if g.actor.Gate == nil {
+		g.actor.Books = append(g.actor.Books, g.Book)
+	} else if other, ok := g.actor.Gate.(*guard); !ok || other.Book != g.Book || !slices.Equal(other.Terms.Names, g.Terms.Names) {
+		g.Err = errors.New("an actor can have only one guard")
 	}
 	g.actor.Gate = g
 }
@@ -233,7 +233,7 @@ func (g *guard) work() {
 	g.actor.Tenant.(*owner.Owner).Working.Add(1)
 	g.stopLossWatch = context.AfterFunc(g.claim.Context(), g.actor.Stop)
 	if !g.kept { // a keeper first has to stop sending to it
-		g.stopDrainWatch = poisonOnDrain(g.actor, g.Book)
+		g.stopDrainWatch = g.Book.OnDrain(g.actor.Poison)
 	}
 }
 

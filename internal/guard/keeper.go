@@ -27,7 +27,7 @@ func KeeperProps(config Config, props *actor.Props) *actor.Props {
 	return actor.PropsFromFunc(func(c actor.Context) { hook.Of(c).Gate.(*keeper).receive(c) },
 		hook.Install, actor.WithOnInit(func(c actor.Context) {
 			a := hook.Of(c)
-			a.Gate = &keeper{Config: config, props: props, actor: a}
+			a.Gate, a.Books = &keeper{Config: config, props: props, actor: a}, append(a.Books, config.Book)
 		}))
 }
 
@@ -39,6 +39,8 @@ type keeper struct {
 
 	// life is nil until the actor has started, and once it has begun to stop or restart.
 	life *life
+	// entered says that Close and Drain wait for it, until it has stopped for good.
+	entered bool
 }
 
 // A life is one incarnation of a keeper.
@@ -103,7 +105,11 @@ func unpack(envelope *actor.MessageEnvelope) *actor.MessageEnvelope {
 func (k *keeper) Open() bool { return true }
 
 // Stopped implements hook.Gate.
-func (k *keeper) Stopped() { k.endLife() }
+func (k *keeper) Stopped() {
+	if k.endLife(); k.entered {
+		k.Book.Leave()
+	}
+}
 
 func (k *keeper) receive(c actor.Context) {
 	switch message := c.Message().(type) {
@@ -126,13 +132,14 @@ func (k *keeper) receive(c actor.Context) {
 
 func (k *keeper) beginLife() {
 	k.endLife()
-	if err := k.actor.Err(); err != nil || !k.Book.Enter() {
+	err := k.actor.Err()
+	if k.entered = k.entered || err == nil && k.Book.Enter(); !k.entered {
 		k.warn(err)
 		k.actor.Stop()
 		return
 	}
 	k.Terms.Address = addressOf(k.actor)
-	l := &life{keeper: k, stopDrainWatch: poisonOnDrain(k.actor, k.Book)}
+	l := &life{keeper: k, stopDrainWatch: k.Book.OnDrain(k.actor.Poison)}
 	l.relay = relay{actor: k.actor, lock: &k.Config, rerouted: l.rerouted}
 	k.life = l
 	l.contend()
@@ -143,7 +150,6 @@ func (k *keeper) endLife() {
 	if l == nil {
 		return
 	}
-	defer k.Book.Leave()
 	k.life = nil
 	l.stopDrainWatch()
 	l.alarm.stop()
@@ -192,8 +198,8 @@ func (l *life) failed(err error) {
 }
 
 func (l *life) wanted(message any) {
-	if l.instance != nil && !l.leaving {
-		l.instance.actor.Post(message)
+	if g := l.instance; g != nil && !l.leaving {
+		g.actor.Soon(func() { g.wanted(message) })
 	}
 }
 
@@ -260,7 +266,7 @@ func (l *life) leave() {
 	}
 	l.leaving = true
 	if l.instance != nil {
-		l.instance.actor.Post(&actor.PoisonPill{})
+		l.instance.actor.Poison()
 	} else {
 		l.withdraw()
 		l.handOver()

@@ -3,11 +3,13 @@ package hook
 import (
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/asynkron/protoactor-go/ctxext"
 	"github.com/pkg/errors"
 
+	"github.com/actorlock/actorlock/internal/claim"
 	"github.com/actorlock/actorlock/internal/serial"
 )
 
@@ -24,11 +26,16 @@ type Actor struct {
 	// Tenant and Gate are optional, and may be set only from an OnInit function.
 	Tenant Tenant
 	Gate   Gate
+	// Books has one entry for each Enter that lasts until this actor or an ancestor has stopped. It is set in the same way.
+	Books []*claim.Book
 
 	process actor.Process
+	mailbox actor.Mailbox
 	invoker actor.MessageInvoker
 	outbox  serial.Queue[any]
 	err     error
+	// beforePill bounds the user messages still to come before the pill, or is 0 if none is owed.
+	beforePill atomic.Int64
 
 	// Only the actor touches these.
 	restarting, stopping bool

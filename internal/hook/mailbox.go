@@ -4,6 +4,8 @@ import (
 	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/actorlock/actorlock/internal/claim"
 )
 
 // A mailbox wraps the user's. It is also what that one calls to run the actor.
@@ -32,7 +34,7 @@ const (
 
 func (m *mailbox) RegisterHandlers(invoker actor.MessageInvoker, dispatcher actor.Dispatcher) {
 	a := Of(invoker.(actor.Context))
-	a.invoker = invoker
+	a.mailbox, a.invoker = m.Mailbox, invoker
 	m.hooked.Store(a)
 	m.Mailbox.RegisterHandlers(m, dispatcher)
 }
@@ -59,13 +61,25 @@ func (m *mailbox) InvokeUserMessage(message any) {
 	a := m.hooked.Load()
 	overtaken := a.begin(onMessage)
 	defer a.end()
-	switch _, nudged := message.(nudge); {
-	case nudged:
-	case overtaken:
+	defer a.pursuePoison(message)
+	switch message.(type) {
+	case nudge, pill:
+		return
+	}
+	if overtaken {
 		a.collect()
 		a.Next(func() { a.Handle(message) })
-	default:
-		a.deliver(message)
+	} else {
+		runUnder(a.Books, func() { a.deliver(message) })
+	}
+}
+
+// runUnder lets users' code call Close without waiting for itself.
+func runUnder(books []*claim.Book, f func()) {
+	if len(books) == 0 {
+		f()
+	} else {
+		books[0].Run(func() { runUnder(books[1:], f) })
 	}
 }
 
@@ -91,7 +105,7 @@ func (m *mailbox) InvokeSystemMessage(message any) {
 	}
 	a.begin(kind)
 	defer a.end()
-	a.invoker.InvokeSystemMessage(message)
+	runUnder(a.Books, func() { a.invoker.InvokeSystemMessage(message) })
 }
 
 func (m *mailbox) EscalateFailure(reason, message any) {
@@ -194,7 +208,7 @@ func (a *Actor) step() {
 			a.postSystem(step{})
 		}
 	}()
-	a.due[0]()
+	runUnder(a.Books, a.due[0])
 }
 
 // setSuspended reports whether the steps must be started again.

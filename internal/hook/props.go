@@ -68,7 +68,12 @@ func wrapAgainAtSpawn(spawn actor.SpawnFunc) actor.PropsOption {
 
 func passDown(next actor.SpawnFunc) actor.SpawnFunc {
 	return func(system *actor.ActorSystem, id string, props *actor.Props, parent actor.SpawnerContext) (*actor.PID, error) {
-		return next(system, id, props.Clone(Install), parent)
+		inherit := actor.WithOnInit(func(c actor.Context) {
+			if above, ok := parent.(actor.ExtensionContext); ok && Of(above) != nil {
+				Of(c).Books = append(Of(c).Books, Of(above).Books...)
+			}
+		})
+		return next(system, id, props.Clone(Install, inherit), parent)
 	}
 }
 

@@ -201,7 +201,7 @@ func (h *holder) runWork() {
 	defer h.claim.Release()
 	r.owner.Working.Add(1)
 	defer r.owner.Working.Add(-1)
-	h.work(h.claim)
+	book.Run(func() { h.work(h.claim) })
 }
 
 // Follow reports the leader of the election that the request names.
