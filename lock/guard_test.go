@@ -502,3 +502,20 @@ func TestDrainFromAGuardedActorDoesNotWaitForIt(t *testing.T) {
 		})
 	}
 }
+
+// In a mailbox that blocks, an actor that sends to itself would wait for good if pills took up the room.
+func TestDrainDoesNotFillTheMailbox(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m, system, mailbox, sizes := newManager(t, fake), quietSystem(), actor.Unbounded()(), &record{}
+		pid := system.Root.Spawn(diarist(&record{}, m.Guard("x"), actor.WithMailbox(func() actor.Mailbox { return mailbox })))
+		synctest.Wait()
+		for range 4 {
+			system.Root.Send(pid, func(actor.Context) {
+				time.Sleep(time.Second)
+				sizes.add(mailbox.UserMessageCount())
+			})
+		}
+		must(t, m.Drain(t.Context()))
+		sizes.is(t, "[4 3 2 1]")
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/asynkron/protoactor-go/ctxext"
@@ -39,8 +40,9 @@ type Actor struct {
 
 	// Only the actor touches these.
 	restarting, stopping bool
-	due                  []func() // to run before the mailbox's next message
-	stepping             any      // the message that the latest step handled, for the supervisor
+	due                  []func()    // to run before the mailbox's next message
+	stepping             any         // the message that the latest step handled, for the supervisor
+	lull                 *time.Timer // sends the pill again, unless a user message comes first
 
 	mu       sync.Mutex
 	activity activity

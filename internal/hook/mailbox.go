@@ -61,6 +61,9 @@ func (m *mailbox) InvokeUserMessage(message any) {
 	a := m.hooked.Load()
 	overtaken := a.begin(onMessage)
 	defer a.end()
+	if a.lull != nil {
+		a.lull.Stop()
+	}
 	defer a.pursuePoison(message)
 	switch message.(type) {
 	case nudge, pill:

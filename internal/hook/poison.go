@@ -1,6 +1,13 @@
 package hook
 
-import "github.com/asynkron/protoactor-go/actor"
+import (
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+)
+
+// pillPatience is how long a mailbox may give the actor nothing, before its pill counts as dropped.
+const pillPatience = 100 * time.Millisecond
 
 // A pill is a user message that marks the end of the backlog, for Poison.
 type pill struct{}
@@ -14,8 +21,8 @@ func (a *Actor) Poison() {
 	}
 }
 
-// pursuePoison follows each user message. A mailbox does not say what it drops, so the pill is sent again each time
-// that there is room. A flood can push all of those out, so the backlog is counted as well.
+// pursuePoison follows each user message. A mailbox does not say what it drops, and Proto.Actor's own
+// counts it as waiting, so the pill is sent again after a lull. A flood has no lull, so the backlog is counted as well.
 func (a *Actor) pursuePoison(message any) {
 	switch _, arrived := message.(pill); {
 	case a.beforePill.Load() == 0:
@@ -23,6 +30,6 @@ func (a *Actor) pursuePoison(message any) {
 		a.beforePill.Store(0)
 		a.Soon(func() { a.Handle(&actor.PoisonPill{}) })
 	default:
-		a.PostLater(pill{})
+		a.lull = time.AfterFunc(pillPatience, func() { a.PostLater(pill{}) })
 	}
 }
