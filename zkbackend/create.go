@@ -62,7 +62,7 @@ func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, erro
 	c.size = c.opSize + min(strings.Count(dir, "/")*s.createSize(dir), maxMakingBytes) // each level may have to be made
 	c.class, c.job.write, c.done = backendkit.Creation, &c.write, func(err error) { s.notCreated(c, err, false) }
 	s.queue(&c.job)
-	return c.cancel
+	return c.steps.Cancel
 }
 
 // planCreations adds the calls that must precede the creates among writes. It returns the writes that can follow

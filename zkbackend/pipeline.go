@@ -2,7 +2,6 @@ package zkbackend
 
 import (
 	"slices"
-	"sync/atomic"
 
 	"github.com/actorlock/actorlock/backend/backendkit"
 	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
@@ -21,25 +20,10 @@ type job struct {
 	request *request
 	watch   *watch
 
-	queued    atomic.Pointer[backendkit.Queued[*job]]
-	cancelled atomic.Bool
+	steps backendkit.Steps[*job]
 }
 
-func (s *session) queue(j *job) {
-	before := j.queued.Load()
-	queued := s.jobs.Add(j.class, j)
-	j.queued.CompareAndSwap(before, queued) // fails if the job has been sent and queued again already
-	if j.cancelled.Load() {
-		queued.Cancel()
-	}
-}
-
-func (j *job) cancel() {
-	j.cancelled.Store(true)
-	if queued := j.queued.Load(); queued != nil {
-		queued.Cancel()
-	}
-}
+func (s *session) queue(j *job) { j.steps.Add(s.jobs, j.class, j) }
 
 // A pipeline is calls that go out together, and what to do once all have their outcomes.
 type pipeline struct {

@@ -40,7 +40,7 @@ type request struct {
 func (s *session) start(r *request, class backendkit.Class, done func(error)) (cancel func()) {
 	r.class, r.size, r.done, r.request = class, callOverhead+len(r.path)+r.data+r.reply, done, r
 	s.queue(&r.job)
-	return r.cancel
+	return r.steps.Cancel
 }
 
 // await is start for work that was set aside.
@@ -54,7 +54,9 @@ func (s *session) awaitAll(ctx context.Context, class backendkit.Class, requests
 	var pending sync.WaitGroup
 	pending.Add(len(requests))
 	for _, r := range requests {
-		r.cancelled.Store(ctx.Err() != nil)
+		if ctx.Err() != nil {
+			r.steps.Cancel()
+		}
 		s.start(r, class, func(err error) {
 			r.err = err
 			pending.Done()
@@ -62,7 +64,7 @@ func (s *session) awaitAll(ctx context.Context, class backendkit.Class, requests
 	}
 	defer context.AfterFunc(ctx, func() {
 		for _, r := range requests {
-			r.cancel()
+			r.steps.Cancel()
 		}
 	})()
 	pending.Wait()
