@@ -1,7 +1,6 @@
 package pgbackend
 
 import (
-	"sync"
 	"time"
 
 	"github.com/pkg/errors"
@@ -58,12 +57,14 @@ func (s *session) resolve(key string) (ref, error) {
 	return ticket, err
 }
 
+type steps = backendkit.Steps[*call]
+
 // onTicket makes a call about one ticket. done gets its answer, or ErrGone.
-func (s *session) onTicket(class backendkit.Class, c *call, key string, done func(answer []byte, err error)) (cancel func()) {
+func (s *session) onTicket(steps *steps, class backendkit.Class, c *call, key string, done func(answer []byte, err error)) {
 	var err error
 	if c.ticket, err = s.resolve(key); err != nil {
 		done(nil, err)
-		return func() {}
+		return
 	}
 	if c.kind == kindDelete {
 		s.ledger.Lock()
@@ -78,11 +79,11 @@ func (s *session) onTicket(class backendkit.Class, c *call, key string, done fun
 		}
 		done(c.answer, err)
 	}
-	return s.calls.Add(class, c).Cancel
+	steps.Add(s.calls, class, c)
 }
 
 func (s *session) Delete(key string, done func(error)) {
-	s.onTicket(backendkit.HandOff, &call{kind: kindDelete}, key, func(answer []byte, err error) {
+	s.onTicket(new(steps), backendkit.HandOff, &call{kind: kindDelete}, key, func(answer []byte, err error) {
 		if err == nil && answer[0] != letterRemoved {
 			err = unavailable(errPinned)
 		}
@@ -91,13 +92,13 @@ func (s *session) Delete(key string, done func(error)) {
 }
 
 func (s *session) Mark(key string, done func(error)) {
-	s.onTicket(backendkit.HandOff, &call{kind: kindMark}, key, func(_ []byte, err error) { done(err) })
+	s.onTicket(new(steps), backendkit.HandOff, &call{kind: kindMark}, key, func(_ []byte, err error) { done(err) })
 }
 
 // Verify waits while the ticket's owner looks overdue. Meanwhile the heartbeats time that owner, and may reap it.
 func (s *session) Verify(key string, done func(error)) {
 	c := &call{kind: kindVerify}
-	s.onTicket(backendkit.HandOff, c, key, func(answer []byte, err error) {
+	s.onTicket(new(steps), backendkit.HandOff, c, key, func(answer []byte, err error) {
 		if err != nil || answer[0] != letterOverdue {
 			done(err)
 			return
@@ -110,14 +111,14 @@ func (s *session) Verify(key string, done func(error)) {
 func (s *session) Read(key string, done func(backend.Contents, error)) func() {
 	var steps steps
 	report := reportContents(done)
-	steps.add(s.onTicket(backendkit.Inspection, &call{kind: kindPeek, replySize: shortPayload}, key, func(answer []byte, err error) {
+	s.onTicket(&steps, backendkit.Inspection, &call{kind: kindPeek, replySize: shortPayload}, key, func(answer []byte, err error) {
 		if err != nil || answer[0] != letterLong {
 			report(answer, err)
 			return
 		}
-		steps.add(s.onTicket(backendkit.Inspection, &call{kind: kindRead, replySize: backend.MaxPayload}, key, report))
-	}))
-	return steps.cancel
+		s.onTicket(&steps, backendkit.Inspection, &call{kind: kindRead, replySize: backend.MaxPayload}, key, report)
+	})
+	return steps.Cancel
 }
 
 func reportContents(done func(backend.Contents, error)) func([]byte, error) {
@@ -154,35 +155,8 @@ func (s *session) Locks(prefix string, done func([]string, error)) func() {
 				page(names[len(names)-1] + "\x00")
 			}
 		}
-		steps.add(s.calls.Add(backendkit.Inspection, c).Cancel)
+		steps.Add(s.calls, backendkit.Inspection, c)
 	}
 	page(prefix)
-	return steps.cancel
-}
-
-// steps cancels a call that takes several round trips, at whichever of them it has reached.
-type steps struct {
-	mu        sync.Mutex
-	cancels   []func()
-	cancelled bool
-}
-
-func (s *steps) add(cancel func()) {
-	s.mu.Lock()
-	s.cancels = append(s.cancels, cancel)
-	cancelled := s.cancelled
-	s.mu.Unlock()
-	if cancelled {
-		cancel()
-	}
-}
-
-func (s *steps) cancel() {
-	s.mu.Lock()
-	s.cancelled = true
-	cancels := s.cancels
-	s.mu.Unlock()
-	for _, cancel := range cancels {
-		cancel()
-	}
+	return steps.Cancel
 }
