@@ -347,3 +347,22 @@ func TestCloseReturnsOnlyWhenManyLocksAreFree(t *testing.T) {
 		})
 	}
 }
+
+func TestShutdownHandsNoLockToAWaiter(t *testing.T) {
+	for _, shutDown := range []func(*lock.Manager, context.Context) error{(*lock.Manager).Drain, (*lock.Manager).Close} {
+		onFake(t, func(t *testing.T, fake *memfake.Fake) {
+			m := newManager(t, fake)
+			acquire(t, newManager(t, fake), "y")
+			several := inBackground(func(ctx context.Context) error {
+				_, err := m.AcquireAll(ctx, []string{"x", "y"}) // has x while it waits for y
+				return err
+			})
+			synctest.Wait()
+			behind := begin(t.Context(), m, "x")
+			synctest.Wait()
+			must(t, shutDown(m, within(t, time.Second)))
+			wantError(t, <-several, lock.ErrClosed)
+			wantError(t, (<-behind).err, lock.ErrClosed)
+		})
+	}
+}

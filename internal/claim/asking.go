@@ -147,9 +147,14 @@ func (c *Claim) tokenHolds() bool {
 }
 
 func (c *Claim) grant() {
+	asked, err := c.book.granted(c)
+	if err != nil {
+		c.stop(err)
+		return
+	}
 	c.stage = holding
 	c.setTimer(0, nil)
-	c.book.telemetry.Waited(c.parent, c.terms.Names, c.book.granted(c), nil)
+	c.book.telemetry.Waited(c.parent, c.terms.Names, asked, nil)
 	c.order(tellGranted, nil)
 	if c.terms.NotifyWanted {
 		c.askWanted()

@@ -79,7 +79,7 @@ func (b *Book) add(c *Claim) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
-	case b.closed || !c.terms.Nested && b.draining.Err() != nil:
+	case b.refuses(c):
 		return errs.ErrClosed
 	case b.waiters.Len()+b.holders.Len() >= b.maxRequests:
 		return errors.WithMessagef(backend.ErrLimit, "a manager serves at most %d requests at once", b.maxRequests)
@@ -89,13 +89,20 @@ func (b *Book) add(c *Claim) error {
 	return nil
 }
 
-// granted moves a claim among the holders, and returns when its wait began.
-func (b *Book) granted(c *Claim) (asked time.Time) {
+// refuses reports whether a shutdown rules the claim out. It needs b.mu.
+func (b *Book) refuses(c *Claim) bool { return b.closed || !c.terms.Nested && b.draining.Err() != nil }
+
+// granted moves a claim among the holders, and returns when its wait began. It fails for a waiter that a shutdown
+// has yet to reach.
+func (b *Book) granted(c *Claim) (asked time.Time, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.refuses(c) {
+		return asked, errs.ErrClosed
+	}
 	b.waiters.Remove(c.entry)
 	asked, c.since, c.entry = c.since, time.Now(), b.holders.PushBack(c)
-	return asked
+	return asked, nil
 }
 
 func (b *Book) remove(c *Claim) {

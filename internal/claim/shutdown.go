@@ -62,7 +62,7 @@ func (b *Book) AwaitDrained(ctx context.Context) error {
 	if b.claims.Wait(ctx) && b.running.Wait(ctx) {
 		return nil
 	}
-	return errors.WithMessagef(ctx.Err(), "lock: the manager is still draining, with %d leases left", b.Load().Holders)
+	return errors.WithMessagef(ctx.Err(), "lock: the manager is still draining (leases left: %d)", b.Load().Holders)
 }
 
 // Close fails every waiter and ends every lease. A lock passes on at once, unless code still runs under it. The
