@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pkg/errors"
@@ -65,7 +66,7 @@ func (s *session) beat() *route {
 	defer time.AfterFunc(silence, func() {
 		s.life.Update(func(status *backend.Status) {
 			if status.Deadline.Equal(deadline) {
-				interrupt(status, errSilent)
+				interrupt(status, errors.WithMessage(errSilent, strings.Join(s.Endpoints, ",")))
 			}
 		})
 	}).Stop()

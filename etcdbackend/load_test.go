@@ -198,6 +198,20 @@ func TestSlowLoginsAreNotRepeated(t *testing.T) {
 	}
 }
 
+// A server that is busy with logins is slow to greet a new connection.
+func TestSlowFirstConnectionIsNotGivenUp(t *testing.T) {
+	parallel(t)
+	proxy := faultproxy.New(t, shared.Addr())
+	proxy.Silence()
+	c := open(t, briskAt(proxy.Addr()))
+	created := c.startCreate("a", nil)
+	if err := c.Reach(backend.Interrupted).Err; !strings.Contains(err.Error(), proxy.Addr()) {
+		t.Errorf("the server's address is missing from: %v", err)
+	}
+	proxy.Heal()
+	created.Expect(nil)
+}
+
 // The server checks passwords at its default cost, which takes this test seconds of CPU.
 func TestFleetWithAPasswordStartsTogether(t *testing.T) {
 	parallel(t)

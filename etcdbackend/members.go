@@ -36,13 +36,18 @@ func (s *session) onAnyMember(
 	if current != nil { // its member has a second turn, since only the connection may be dead
 		first, redial.Servers, redial.Stagger = current.member, redial.Servers+1, s.pace()
 	}
+	// With no deadline to meet yet, a member that is slow to connect is given time, and spared another connection.
+	hasDeadline, connectTimeout := !s.Status().Deadline.IsZero(), max(s.timeout()/silentPart, time.Second)
+	if !hasDeadline {
+		connectTimeout = max(connectTimeout, attemptTimeout)
+	}
 	redial.Try = func(ctx context.Context, turn, failures int) (l *link, err error) {
 		doublings := min(failures, 2)
 		if l = current; l == nil || turn+failures > 0 {
-			if l, err = s.newLink(s.life.Context(), (first+turn)%len(s.Endpoints), max(s.timeout()/silentPart, time.Second)<<doublings); err != nil {
+			if l, err = s.newLink(s.life.Context(), (first+turn)%len(s.Endpoints), connectTimeout<<doublings); err != nil {
 				return nil, err
 			}
-			if !s.Status().Deadline.IsZero() {
+			if hasDeadline {
 				select {
 				case s.onTrial <- l:
 				default:
