@@ -38,6 +38,9 @@ type reply struct {
 // watchDue says that a watch that was put off is to be set now.
 type watchDue machine.Call
 
+// watchTicket is watchDue for the watch on a key.
+type watchTicket string
+
 type (
 	listed = func(backend.Queue, error)
 	ended  = func(error)

@@ -98,6 +98,10 @@ func (a *lockActor) eventFor(message any) machine.Event {
 		return message.event
 	case watchDue:
 		a.watchNow(machine.Call(message))
+	case watchTicket:
+		if i := slices.IndexFunc(a.calls, func(c pendingCall) bool { return c.putOff == string(message) }); i >= 0 {
+			a.watchNow(a.calls[i].call)
+		}
 	case machine.Elapsed:
 		a.reminder.due = time.Time{}
 		return message

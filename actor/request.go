@@ -78,8 +78,19 @@ func (r *Request) End(sealed bool) { r.actor.send(end{Request: r.id, Sealed: sea
 
 type end machine.Release
 
+// PrepareRaise says that a Raise is likely to follow a grant. If the ticket's watch can vouch for it, that is set now.
+func (r *Request) PrepareRaise(g Grant) {
+	if g.Session.Witness() != nil {
+		r.actor.send(watchTicket(g.Ticket))
+	}
+}
+
 // Raise asks that every later holder of the granted lock get a token above this one.
-func (r *Request) Raise(token int64) { r.actor.send(machine.Raise{Request: r.id, Token: token}) }
+func (r *Request) Raise(g Grant, token int64) {
+	witness := g.Session.Witness()
+	outlived := witness != nil && witness.Outlived(g.Ticket, token/backend.TokensPerPosition)
+	r.actor.send(machine.Raise{Request: r.id, Token: token, Outlived: outlived})
+}
 
 // AskWanted asks to be told when another request waits for the granted lock.
 func (r *Request) AskWanted() { r.actor.send(machine.AskWanted{Request: r.id}) }

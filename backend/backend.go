@@ -110,6 +110,14 @@ type Session interface {
 	Close(ctx context.Context) error
 }
 
+// A Witness is a Session whose watches report in order with its replies, so that a watch's silence proves something.
+// That saves a lease on several locks a round trip. A Session need not be one.
+type Witness interface {
+	// Outlived reports whether the ticket of a waiting WatchOwn is known to have still existed when some listing,
+	// of any lock or session, had this Position. It makes no call, and false means only that it cannot tell.
+	Outlived(key string, position int64) bool
+}
+
 // Status is what a session knows of itself.
 type Status struct {
 	State State

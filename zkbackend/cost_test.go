@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/go-zookeeper/zk"
@@ -48,6 +49,50 @@ func TestRequestsOnALongQueue(t *testing.T) {
 	if sent := opcodes(wire.take("")); len(sent) > 6 {
 		t.Errorf("Locks took %d requests", len(sent))
 	}
+}
+
+type lastOpened struct {
+	backend.Backend
+	session atomic.Pointer[session]
+}
+
+func (b *lastOpened) Open(changed func()) backend.Session {
+	s := b.Backend.Open(changed)
+	b.session.Store(s.(*session))
+	return s
+}
+
+func TestALockHeldWhileAnotherIsAwaitedIsNotListedAgain(t *testing.T) {
+	t.Parallel()
+	config := configFor(sharedServer(t).Addr())
+	wire, rival := newTap(t, config.Servers[0]), open(t, config)
+	b, blocker := &lastOpened{Backend: mustStore(t, via(config, wire.addr))}, rival.MustCreate("second")
+	m, err := lock.New(b)
+	must(t, err)
+	defer func() { must(t, m.Close(patient(t))) }()
+	var lease *lock.Lease
+	acquired := make(chan error, 1)
+	go func() {
+		var err error
+		lease, err = m.AcquireAll(patient(t), []string{"first", "second"})
+		acquired <- err
+	}()
+	testenv.Until(t, "the first ticket is watched", func() bool {
+		s, tickets := b.session.Load(), rival.listing("first", backend.Plain).Tickets
+		return s != nil && len(tickets) == 1 && s.Outlived(tickets[0].Key, 0)
+	})
+	wire.take("")
+	rival.MustDelete(blocker.Key)
+	must(t, <-acquired)
+	if sent := wire.take("/first"); len(sent) > 0 {
+		t.Errorf("the first lock was confirmed with %v", opcodes(sent))
+	}
+	must(t, lease.Release(patient(t)))
+	next, err := m.Acquire(patient(t), "first")
+	if must(t, err); next.Token() <= lease.Token() {
+		t.Errorf("token %d follows %d", next.Token(), lease.Token())
+	}
+	must(t, next.Release(patient(t)))
 }
 
 func TestABurstTakesOneRoundTrip(t *testing.T) {

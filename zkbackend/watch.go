@@ -2,6 +2,7 @@ package zkbackend
 
 import (
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,15 @@ func (s *session) WatchOwn(key string, done func(error)) (cancel func()) {
 	state.since.Store(madeAt)
 	state.verified.Store(madeAt != 0)
 	return s.startWatch(key, state, backendkit.Upkeep, done)
+}
+
+// Outlived implements backend.Witness. A server sends a watch's event before any reply that reflects the change.
+// So the connection is asked first: a watch that still waits after that has seen nothing up to its zxid.
+func (s *session) Outlived(key string, position int64) bool {
+	connection, zxid := s.conn.Reported()
+	return connection != 0 && zxid >= position-s.positionOffset && slices.ContainsFunc(s.watches.On(key), func(w *watch) bool {
+		return w.Detail.own && int(w.Detail.connection.Load()) == connection && w.Waiting()
+	})
 }
 
 func (s *session) WatchQueue(lock string, position int64, done func(error)) (cancel func()) {

@@ -54,6 +54,27 @@ func TestMarkIsSeenAmongLaterTickets(t *testing.T) {
 	}
 }
 
+func TestOnlyAWatchOnThisConnectionVouches(t *testing.T) {
+	t.Parallel()
+	config := configFor(sharedServer(t).Addr())
+	config.TokenOffset = 1 << 40
+	proxy := newProxy(t, config)
+	d := open(t, via(config, proxy.Addr()))
+	key := d.MustCreate("a").Key
+	position := d.MustCreate("b").Position
+	if d.Outlived(key, position) {
+		t.Fatal("it vouches with no watch")
+	}
+	d.StartWatchOwn(key)
+	testenv.Until(t, "it vouches", func() bool { return d.Outlived(key, position) })
+	proxy.Cut()
+	if d.Reach(backend.Interrupted); d.Outlived(key, position) {
+		t.Fatal("it vouches with no connection")
+	}
+	proxy.Heal()
+	testenv.Until(t, "it vouches again", func() bool { return d.Outlived(key, position) })
+}
+
 func TestWatchOnAMissingTicketLeavesNoneOnTheServer(t *testing.T) {
 	t.Parallel()
 	d := open(t, configFor(sharedServer(t).Addr()))

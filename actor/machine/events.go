@@ -39,6 +39,8 @@ type Release struct {
 type Raise struct {
 	Request RequestID
 	Token   int64
+	// Outlived says that the request's ticket is known to have outlived Token's listing, which saves a listing here.
+	Outlived bool
 }
 
 // AskWanted asks for one Wanted, when another request waits for this granted one.

@@ -20,7 +20,7 @@ func (e Raise) applyTo(m *Machine) {
 		return
 	}
 	up := raise{r, e.Token / backend.TokensPerPosition, int(e.Token % backend.TokensPerPosition), m.tick()}
-	if up.position > r.ticket.position {
+	if up.position > r.ticket.position && !e.Outlived {
 		m.raises = append(m.raises, up)
 	} else {
 		m.lift(up)

@@ -3,6 +3,7 @@ package machine_test
 import (
 	"testing"
 
+	"github.com/actorlock/actorlock/actor/machine"
 	"github.com/actorlock/actorlock/backend"
 )
 
@@ -62,6 +63,13 @@ func TestARaiseToALaterPositionNeedsAListingBegunAfterIt(t *testing.T) {
 	s.listed("@2 a1 a2").nothing()
 	s.deleted("a1").then("finish 2", "list")
 	s.listed("@10 a2").then("grant 3 token 10.0 on a2", "watch own a2")
+}
+
+func TestARaiseThatTheTicketOutlivedNeedsNoCall(t *testing.T) {
+	s := beginHolding(t)
+	s.acquire(2)
+	s.step(machine.Raise{Request: 1, Token: 9*turns + 3, Outlived: true}).then("raised 1")
+	s.release(1).then("finish 1", "grant 2 token 9.4 on a1")
 }
 
 func TestARaiseEndsWithItsLease(t *testing.T) {

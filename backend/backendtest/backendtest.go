@@ -82,6 +82,7 @@ var (
 		{"Watch", checkWatch},
 		{"Cancel", checkCancel},
 		{"WatchQueue", checkWatchQueue},
+		{"Witness", checkWitness},
 		{"Reentry", checkReentry},
 		{"Close", checkClose},
 	}

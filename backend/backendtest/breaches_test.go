@@ -84,6 +84,7 @@ var queueBreaches = []breach{
 }
 
 var watchBreaches = []breach{
+	{"vouches for any ticket", "Witness", "Outlived vouches", func(b *broken) { b.vouches = true }},
 	{"watch never fires", "Watch", "has not reported", func(b *broken) {
 		b.watch = func(key string, _ onError) func() { return b.sound.Watch(key, func(error) {}) }
 	}},

@@ -32,9 +32,11 @@ type broken struct {
 	read       func(string, func(backend.Contents, error))
 	locks      func(string, func([]string, error))
 	close      func(context.Context) error
+	vouches    bool
 }
 
-func (b *broken) Status() backend.Status { return b.status() }
+func (b *broken) Outlived(string, int64) bool { return b.vouches }
+func (b *broken) Status() backend.Status      { return b.status() }
 func (b *broken) Create(ticket backend.NewTicket, done onQueue) func() {
 	if b.create == nil {
 		return b.sound.Create(ticket, done)

@@ -42,6 +42,28 @@ func checkWatch(w *world) {
 	}
 }
 
+func checkWitness(w *world) {
+	owner, other := w.connect(), w.connect()
+	witness, ok := owner.session.(backend.Witness)
+	if !ok {
+		return
+	}
+	for _, watched := range []bool{false, true} {
+		ticket := owner.create(lock)
+		if watched {
+			owner.StartWatchOwn(ticket.Key)
+			w.pause()
+		}
+		owner.link.Silence()
+		other.delete(ticket)
+		position := other.create("later").queue.Position
+		w.require(!witness.Outlived(ticket.Key, position), "Outlived vouches for a ticket whose deletion it cannot have heard of")
+		owner.link.Heal()
+		owner.list("later", backend.Current)
+		w.require(!witness.Outlived(ticket.Key, position), "Outlived vouches for a ticket that was deleted earlier")
+	}
+}
+
 func checkCancel(w *world) {
 	p := w.connect()
 	ticket := p.create(lock)

@@ -109,6 +109,9 @@ func (c *Claim) awaited() *part {
 func (c *Claim) advance() {
 	awaited := c.awaited()
 	complete := awaited == nil && len(c.parts) == len(c.terms.Names)
+	if !complete && (awaited == nil || awaited.blocked) {
+		c.prepareRaises()
+	}
 	switch {
 	case awaited != nil && (c.stopped == nil || awaited.withdrawn):
 	case complete && c.tokenHolds():
@@ -117,6 +120,16 @@ func (c *Claim) advance() {
 		c.failStopped()
 	case !complete:
 		c.askNext()
+	}
+}
+
+// prepareRaises is for the locks that are held while another is yet to come, as that will have the greater token.
+func (c *Claim) prepareRaises() {
+	for _, p := range c.parts {
+		if p.granted() && !p.prepared {
+			p.prepared = true
+			c.order(prepareRaise, p)
+		}
 	}
 }
 

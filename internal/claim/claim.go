@@ -71,8 +71,8 @@ type part struct {
 	claim *Claim
 	grant engine.Grant
 
-	blocked, withdrawn, raising, raised, revoked bool
-	dropped                                      bool // the claim has given it up
+	blocked, withdrawn, prepared, raising, raised, revoked bool
+	dropped                                                bool // the claim has given it up
 }
 
 func (p *part) granted() bool { return p.grant.Session != nil }
@@ -103,6 +103,7 @@ type verb uint8
 const (
 	submit verb = iota
 	withdraw
+	prepareRaise
 	raise
 	askWanted
 	end
@@ -137,8 +138,10 @@ func (c *Claim) carryOut(o order) {
 		c.book.engine.Submit(&o.part.Request)
 	case withdraw:
 		o.part.Withdraw()
+	case prepareRaise:
+		o.part.PrepareRaise(o.part.grant)
 	case raise:
-		o.part.Raise(c.Token())
+		o.part.Raise(o.part.grant, c.Token())
 	case askWanted:
 		o.part.AskWanted()
 	case end, endSealed:

@@ -97,6 +97,12 @@ func (s *Session) store() backend.Session {
 	return nil
 }
 
+// Witness returns the backend's session if that is one, and otherwise nil.
+func (s *Session) Witness() backend.Witness {
+	witness, _ := s.store().(backend.Witness)
+	return witness
+}
+
 // Status is the backend's, until the session has ended. It notices an end that has yet to be announced.
 func (s *Session) Status() backend.Status {
 	var status backend.Status

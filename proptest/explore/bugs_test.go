@@ -112,7 +112,7 @@ var bugs = []bugCase{
 	{"a seal is ignored", "w!w", 0, "a sealed ticket exists", onEvent(func(_ *node, e *machine.Release) { e.Sealed = false })},
 	{"a waiter does not report", "w w+", 0, "owed an answer", drop[machine.Blocked]()},
 	{"a raise leaves the ticket's token alone", "w^w", 0, "out of order", onEvent(func(_ *node, e *machine.Raise) { e.Token = 0 })},
-	{"a raise needs no listing", "w^ w", 1, "out of order", onEvent(func(_ *node, e *machine.Raise) { e.Token = 0 })},
+	{"a raise needs no listing", "w^ w", 1, "out of order", onEvent(func(_ *node, e *machine.Raise) { e.Outlived = true })},
 	{"a holder does not hear that it is wanted", "w? w", 0, "owed an answer", drop[machine.Wanted]()},
 	{"a reader is wanted by a reader", "r? r", 0, "wanted by nobody", onEvent(func(n *node, e *machine.Listed) {
 		for i, t := range e.Queue.Tickets {

@@ -224,10 +224,10 @@ func (d *driver) translate(s *step, n *node, in input) machine.Event {
 			e.Linger = lingerTime
 		}
 		return e
-	case raiseLevel, raiseAbove:
+	case raiseLevel, raiseAbove, raiseOutlived:
 		r := n.use(id, raises)
 		r.token = max(r.token+2, in.position*backend.TokensPerPosition+1)
-		return machine.Raise{Request: id, Token: int64(r.token)}
+		return machine.Raise{Request: id, Token: int64(r.token), Outlived: in.kind == raiseOutlived}
 	case askWanted:
 		n.use(id, wonders)
 		return machine.AskWanted{Request: id}

@@ -70,6 +70,7 @@ const (
 	acquireLate
 	raiseLevel
 	raiseAbove
+	raiseOutlived
 	askWanted
 	stopLingering
 	dropCall
@@ -129,6 +130,7 @@ func (x *explorer) moves(s *scene, moves []move) []move {
 			offer(r.stage == holding, release, i)
 			offer(r.may.does(raises), raiseLevel, i)
 			offer(r.may.does(raises), raiseAbove, i)
+			offer(r.may.does(raises) && s.store.has(r.ticket), raiseOutlived, i)
 			offer(r.may.does(wonders), askWanted, i)
 			offer(r.stage == asking, withdraw, i)
 			offer(r.stage == asking && x.world.processes[owner][i].try, interrupt, i)
@@ -201,7 +203,7 @@ func (x *explorer) play(s *scene, m move) error {
 			s.store.passHalfAWindow(m.index)
 		}
 		return x.tell(s, m.process, input{kind: m.kind, index: m.index})
-	case raiseAbove:
+	case raiseAbove, raiseOutlived:
 		s.store.elsewhere = max(s.store.position, s.store.elsewhere) + 1
 		return x.tell(s, m.process, input{kind: m.kind, index: m.index, position: s.store.elsewhere})
 	case plant:

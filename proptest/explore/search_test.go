@@ -204,6 +204,7 @@ var descriptions = [kinds]string{
 	elapse:        "the time to linger is over",
 	raiseLevel:    "request {index} raises its token within its position",
 	raiseAbove:    "request {index} raises its token to another lock's new position",
+	raiseOutlived: "request {index} raises its token to a position that its ticket has outlived",
 	askWanted:     "request {index} asks whether it is wanted",
 	stopLingering: "lingering is stopped",
 	dropCall:      "the cancelled {call} is dropped",

@@ -113,6 +113,17 @@ func New(life *backendkit.Life, options Options, hooks Hooks) *Conn {
 	return c
 }
 
+// Reported returns the present connection, or 0 if there is none. Every change up to zxid that the watches set on it
+// were to report has been passed to Hooks.Notified.
+func (c *Conn) Reported() (connection int, zxid int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.socket == nil {
+		return 0, 0
+	}
+	return c.socket.number, c.lastZxid
+}
+
 // Run keeps the session alive. It returns after Stop or the session's end, with no goroutine left.
 func (c *Conn) Run() {
 	close(c.started)
