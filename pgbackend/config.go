@@ -26,7 +26,12 @@ const (
 	maxTimeout    = 24 * time.Hour
 )
 
-var schemaName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
+var (
+	schemaName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
+	ourScheme  = regexp.MustCompile(`^(?i)postgres(ql)?://`)
+	// keywordFirst starts the other form that pgx reads, as in "host=db1 dbname=shop".
+	keywordFirst = regexp.MustCompile(`^[\w.]+\s*=`)
+)
 
 // Config says where locks are kept. Only URL is required.
 type Config struct {
@@ -114,13 +119,22 @@ func take[T comparable](params map[string]string, name string, field *T, form st
 	return nil
 }
 
+// parseURL refuses the slips that pgx would let through with the password in a setting's name or a host's, which errors show.
 func parseURL(url string) (*pgconn.Config, error) {
-	parsed, err := pgx.ParseConfig(url)
+	if !ourScheme.MatchString(url) && !keywordFirst.MatchString(url) {
+		return nil, errors.New("URL must start with postgres:// or postgresql://, or be like host=db1 dbname=shop")
+	}
+	parsed, err := pgx.ParseConfig(ourScheme.ReplaceAllStringFunc(url, strings.ToLower))
 	if bad := (*pgconn.ParseConfigError)(nil); errors.As(err, &bad) {
 		bad.ConnString = "URL" // in a malformed one, any part might be the password
 	}
 	if err != nil {
 		return nil, errors.WithStack(err)
+	}
+	for _, host := range byHost(&parsed.Config) {
+		if network, _ := pgconn.NetworkAddress(host.Host, host.Port); network == "tcp" && strings.Contains(host.Host, "@") {
+			return nil, errors.New("URL has an @ in a host: in a user's name or a password, write it as %40")
+		}
 	}
 	return &parsed.Config, nil
 }

@@ -26,6 +26,11 @@ func TestURL(t *testing.T) {
 		t.Errorf("the server would be sent %v", second.RuntimeParams)
 	}
 
+	s, err = newStore(Config{URL: "POSTGRES://a,b/shop?sslmode=require&my.setting=a://b"})
+	if must(t, err); s.hosts != 2 {
+		t.Errorf("with the scheme in capitals there are %d hosts", s.hosts)
+	}
+
 	s, err = newStore(Config{URL: "host=a dbname=shop"})
 	must(t, err)
 	if s.schema != "actorlock" || s.SessionTimeout != 10*time.Second {
@@ -45,6 +50,10 @@ func TestBadConfig(t *testing.T) {
 		"sslmode":               {URL: "postgres://me:hunter2@h/db?sslmode=yes"},
 		"cannot parse":          {URL: "postgres://me:hunter2/x@h/db"},
 		"postgres: cannot pars": {URL: "postgres://me:hunter2%zz@h/db"},
+		"%40":                   {URL: "postgres://me:p@hunter2@h/db"},
+		"must start with":       {URL: "postgresql+psycopg://me:hunter2@h/db?sslmode=require"},
+		"start with postgres":   {URL: `"postgres://me:hunter2@h/db?sslmode=require"`},
+		"with postgres://":      {URL: "jdbc:postgresql://h/db?password=hunter2"},
 	} {
 		_, err := New(config)
 		if wantText(t, err, want); strings.Contains(err.Error(), "hunter2") {
