@@ -10,6 +10,8 @@ import (
 	"github.com/pkg/errors"
 )
 
+var errNoTransaction = errors.New("postgres: guard: the transaction is nil")
+
 // A Lease is what a guard needs of a *lock.Lease.
 type Lease interface {
 	Tickets() []string
@@ -22,6 +24,9 @@ type Lease interface {
 // The transaction must be in the database that keeps the locks. Begin it after the lease is granted, and call Guard
 // outside any savepoint. The check is made at the commit, so a transaction that stalls does not keep the lock.
 func Guard(ctx context.Context, tx pgx.Tx, lease Lease) error {
+	if tx == nil {
+		return errNoTransaction
+	}
 	return guard(lease, func(sql, keys string) error {
 		_, err := tx.Exec(ctx, sql, keys)
 		return err
@@ -30,6 +35,9 @@ func Guard(ctx context.Context, tx pgx.Tx, lease Lease) error {
 
 // GuardSQL is [Guard] for package database/sql, with any driver for PostgreSQL.
 func GuardSQL(ctx context.Context, tx *sql.Tx, lease Lease) error {
+	if tx == nil {
+		return errNoTransaction
+	}
 	return guard(lease, func(sql, keys string) error {
 		_, err := tx.ExecContext(ctx, sql, keys)
 		return err

@@ -119,4 +119,6 @@ func TestGuardSQLOnLeasesThatShareATicket(t *testing.T) {
 	}
 	wantText(t, GuardSQL(t.Context(), tx, tickets{"/locks/a/1"}), "not the key of a ticket in PostgreSQL")
 	wantText(t, GuardSQL(t.Context(), tx, tickets{}), "no ticket")
+	wantText(t, GuardSQL(t.Context(), nil, first), "transaction is nil")
+	wantText(t, Guard(t.Context(), nil, first), "transaction is nil")
 }
