@@ -27,11 +27,14 @@ func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, erro
 }
 
 func (s *session) List(lock string, rigor backend.Rigor, done func(backend.Queue, error)) func() {
+	// Only a new connection settles an unknown create, and the old one is closed before that is reported.
+	l := s.link.Load()
+	connected := l != nil && l.cause() == nil && s.life.Err() == nil
 	s.ledger.Lock()
 	carried, ok := s.ledger.carried[lock]
 	delete(s.ledger.carried, lock)
 	s.ledger.Unlock()
-	if ok && rigor == backend.Plain && s.life.Err() == nil {
+	if ok && connected && rigor == backend.Plain {
 		done(s.queue(carried), nil)
 		return func() {}
 	}

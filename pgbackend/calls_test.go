@@ -102,3 +102,47 @@ func TestTokenOffset(t *testing.T) {
 		t.Errorf("a watch at the queue's own position reported %v", watch.Err)
 	}
 }
+
+// A queue that came with a notification knows nothing of a create that was sent later.
+func TestListAfterAnUnknownCreateIsNotAnsweredFromMemory(t *testing.T) {
+	s := newSite(t)
+	holder, waiter := s.open(long), s.open(long)
+	held := holder.MustCreate("a")
+	waiter.MustCreate("a")
+	watch := waiter.StartWatch(held.Key)
+	holder.MustDelete(held.Key)
+	watch.Expect(nil)
+
+	waiter.proxy.SilenceReplies()
+	listing := make(chan *drive.Call, 1)
+	waiter.Create(backend.NewTicket{Lock: "a"}, func(backend.Queue, error) { listing <- waiter.StartList("a", backend.Plain) })
+	s.await("count(*) = 2 FROM tickets")
+	// The session is kept from noticing, so that the create reports first.
+	waiter.life.Update(func(*backend.Status) {
+		waiter.link.Load().hangUp(errSilent)
+		testenv.Until(t, "the List has begun", func() bool {
+			waiter.ledger.Lock()
+			defer waiter.ledger.Unlock()
+			return len(waiter.ledger.carried) == 0
+		})
+	})
+	waiter.proxy.Heal()
+	if listed := <-listing; listed.Is(nil) && len(listed.Tickets) != 2 {
+		t.Errorf("the listing has %d of 2 tickets, so one is left as an orphan", len(listed.Tickets))
+	}
+}
+
+// A hand-off deletes watches in an order of its own, so to wait for one could be a deadlock.
+func TestLeavingDoesNotWaitForAWatchThatAnotherIsDeleting(t *testing.T) {
+	s := newSite(t)
+	holder, watcher := s.open(long), s.open(long)
+	watcher.StartWatch(holder.MustCreate("a").Key)
+	watcher.StartWatch(holder.MustCreate("b").Key)
+	s.await("count(*) = 2 FROM watches")
+	_, err := s.connect().Exec(t.Context(), "BEGIN; DELETE FROM watches WHERE name = 'a'")
+	must(t, err)
+	must(t, watcher.Close(t.Context()))
+	if got := s.sql("SELECT count(*) + (SELECT count(*) FROM watches WHERE name = 'b') FROM sessions"); got != "1" {
+		t.Errorf("%s rows are left, want only the holder's session", got)
+	}
+}

@@ -43,7 +43,8 @@ type statement struct {
 	sql     string
 	args    []any
 	results []any
-	// replied, if it is set, runs on the reader once results are filled.
+	// replied, if it is set, runs on the reader once results are filled. If such a statement fails the connection is
+	// closed, since later replies could show an effect that was never confirmed.
 	replied func() error
 }
 
@@ -159,7 +160,7 @@ func (c *conn) read(from *pgproto3.Frontend) {
 	var failure error // of the statement that is being answered, or else of the connection
 	for {
 		message, err := from.Receive()
-		if err != nil {
+		if err = cmp.Or(c.cause(), err); err != nil { // what was buffered before a hang-up is dropped
 			c.hangUp(cmp.Or(failure, errors.WithStack(err)))
 			for e := c.oldest(true); e != nil; e = c.oldest(true) {
 				e.err = c.cause()
@@ -184,6 +185,9 @@ func (c *conn) read(from *pgproto3.Frontend) {
 			}
 		case *pgproto3.ReadyForQuery:
 			if e := c.oldest(true); e != nil {
+				if failure != nil && e.replied != nil {
+					c.hangUp(failure)
+				}
 				e.err, failure = failure, nil
 				close(e.done)
 			}

@@ -177,3 +177,16 @@ func TestCreateThatNoStandbyConfirmedIsUnknown(t *testing.T) {
 	creating.Expect(backend.ErrUnknown)
 	f.pair.Heal()
 }
+
+// A listing could grant the ticket, though no standby has it and the session would not miss it after a failover.
+func TestNothingIsBelievedBehindAFailedCreate(t *testing.T) {
+	s := newSite(t)
+	c := s.open(long)
+	s.sql(`CREATE OR REPLACE FUNCTION flush(me bigint) RETURNS void LANGUAGE plpgsql AS $$ BEGIN RAISE 'not flushed'; END $$`)
+	l, batches := c.link.Load(), [][]*call{{{kind: kindCreate, ticket: ref{lock: "a"}}}, {{kind: kindList, ticket: ref{lock: "a"}}}}
+	for _, batch := range batches {
+		if _, err := l.run(func() (statement, error) { return c.compose(l, batch, new([]ref)) }); err == nil {
+			t.Errorf("the %s gave %+v", batch[0].kind, batch[0].queue)
+		}
+	}
+}

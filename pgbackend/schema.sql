@@ -171,6 +171,11 @@ CREATE FUNCTION discard_tickets(whose bigint, names bytea[], numbers bigint[], i
         array_fill(0::bigint, ARRAY[cardinality(names)]), numbers, ids, NULL, NULL))
 $$;
 
+-- discard_watches passes over those that a hand-off is deleting. That takes them in another order, so waiting could deadlock.
+CREATE FUNCTION discard_watches(whose bigint) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM watches WHERE ctid = ANY (ARRAY(SELECT ctid FROM watches WHERE watcher = whose FOR UPDATE SKIP LOCKED))
+$$;
+
 -- serve answers the rarer calls, one at a time. The answer about a ticket starts with a letter: gone, there,
 -- overdue, or too long for a peek.
 CREATE FUNCTION serve(me bigint, kind text, lock_name bytea, lowest bigint, ticket bigint, ticket_id uuid, argument bytea)
@@ -333,7 +338,7 @@ BEGIN
         PERFORM discard_tickets(me, array_agg(name), array_agg(number), array_agg(id))
         FROM tickets WHERE owner = me
             AND (number NOT IN (SELECT unnest(known)) AND id NOT IN (SELECT unnest(doubted)) OR number IN (SELECT unnest(doomed)));
-        DELETE FROM watches WHERE watcher = me;
+        PERFORM discard_watches(me);
         missing := ARRAY(SELECT unnest(known) EXCEPT SELECT number FROM tickets WHERE owner = me);
         marks := ARRAY(SELECT number FROM tickets WHERE owner = me AND marked);
         WITH adopted AS MATERIALIZED (SELECT id, number FROM tickets WHERE owner = me AND number NOT IN (SELECT unnest(known)))
@@ -372,7 +377,7 @@ BEGIN
             SELECT discard_tickets(dead, array_agg(name), array_agg(number), array_agg(id)) INTO removed
             FROM (SELECT name, number, id FROM tickets WHERE owner = dead LIMIT 512) chunk;
             IF NOT EXISTS (SELECT FROM tickets WHERE owner = dead) THEN
-                DELETE FROM watches WHERE watcher = dead;
+                PERFORM discard_watches(dead);
                 DELETE FROM sessions WHERE id = dead AND silence >= timeout;
                 removed := NULL;
             END IF;
