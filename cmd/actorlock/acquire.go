@@ -25,14 +25,19 @@ const (
 )
 
 // acquire takes the lock that run was asked for.
-func acquire(ctx context.Context, m *lock.Manager, line *commandLine) (*lock.Lease, error) {
+func acquire(ctx context.Context, s store, line *commandLine) (*lock.Lease, error) {
+	m, began := s.Manager, time.Now()
 	options := []lock.RequestOption{lock.WithData([]byte(line.data)), lock.Permits(line.permits)}
 	if line.shared {
 		options[1] = lock.Shared()
 	}
 	timeout := line.waitOr(math.MaxInt64)
 	if timeout == 0 {
-		options, timeout = append(options, lock.Wait(0)), answerTimeout
+		if err := s.connect(ctx); err != nil {
+			return nil, err
+		}
+		// A backend may need a whole session timeout to be sure that a holder is dead.
+		options, timeout = append(options, lock.Wait(0)), answerTimeout+s.status().Timeout
 	}
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	var explaining sync.WaitGroup
@@ -40,7 +45,6 @@ func acquire(ctx context.Context, m *lock.Manager, line *commandLine) (*lock.Lea
 		explaining.Go(func() { explainWait(waiting, m, line) })
 	}
 
-	began := time.Now()
 	var lease *lock.Lease
 	err := refuseNesting(waiting, m, line.name)
 	if err == nil {

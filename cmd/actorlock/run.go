@@ -23,7 +23,7 @@ func serveIfWatchdog() { watchdog.ServeIfAsked() }
 func run(line *commandLine) error {
 	var outcome watchdog.Outcome
 	err := withStore(line.url, func(s store) (err error) {
-		outcome, err = runLocked(s.Manager, line)
+		outcome, err = runLocked(s, line)
 		return err
 	})
 	switch {
@@ -36,7 +36,7 @@ func run(line *commandLine) error {
 	return exitError{status: outcome.Status}
 }
 
-func runLocked(m *lock.Manager, line *commandLine) (outcome watchdog.Outcome, err error) {
+func runLocked(s store, line *commandLine) (outcome watchdog.Outcome, err error) {
 	path, err := exec.LookPath(line.command[0])
 	// A shell obeys a PATH that has "." in it, and so does this.
 	if err != nil && !errors.Is(err, exec.ErrDot) {
@@ -49,7 +49,7 @@ func runLocked(m *lock.Manager, line *commandLine) (outcome watchdog.Outcome, er
 	defer dog.Close()
 
 	var lease *lock.Lease
-	if outcome.Signal = dog.UntilSignal(func(ctx context.Context) { lease, err = acquire(ctx, m, line) }); outcome.Signal != 0 {
+	if outcome.Signal = dog.UntilSignal(func(ctx context.Context) { lease, err = acquire(ctx, s, line) }); outcome.Signal != 0 {
 		return outcome, nil // Closing the manager frees a lock that was granted just then.
 	}
 	if err != nil {

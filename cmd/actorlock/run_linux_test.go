@@ -255,6 +255,16 @@ func TestForcedBreakKillsTheCommandAtOnce(t *testing.T) {
 	}
 }
 
+// On PostgreSQL, a dead holder's timeout starts only when somebody is there to time it.
+func TestATryOutlastsAHolderThatDiedUnseen(t *testing.T) {
+	s := newSite(t, "postgres", answerTimeout+time.Second)
+	holder := s.start("actorlock run job -c 'echo started; exec sleep 120'")
+	holder.Await("started")
+	s.check(holder.Kill())
+	s.script("cron", "until actorlock run -qn job echo ran; do [ $? = 75 ] || exit 1; sleep 1; done")
+	s.expect("sh cron", 0, "ran")
+}
+
 func TestDeadBackend(t *testing.T) {
 	t.Parallel()
 	for _, scheme := range []string{"zk", "etcd", "postgres"} {

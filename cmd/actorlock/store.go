@@ -58,14 +58,24 @@ func withStore(url string, use func(store) error) error {
 func (s store) String() string {
 	location, _, _ := strings.Cut(strings.TrimSpace(s.url), "?")
 	scheme, rest, _ := strings.Cut(location, "://")
-	text := scheme + "://" + rest[strings.LastIndex(rest, "@")+1:]
-	if session := s.backend.latest.Load(); session != nil {
-		text += " under the root " + cell((*session).Status().Root)
-	}
-	return text
+	return scheme + "://" + rest[strings.LastIndex(rest, "@")+1:] + " under the root " + cell(s.status().Root)
 }
 
-// A notingBackend remembers its latest session, which alone knows the root when the URL leaves it out.
+// connect waits for the backend's first answer.
+func (s store) connect(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	return s.Ready(ctx)
+}
+
+func (s store) status() backend.Status {
+	if session := s.backend.latest.Load(); session != nil {
+		return (*session).Status()
+	}
+	return backend.Status{}
+}
+
+// A notingBackend remembers its latest session, which alone knows the root and the timeout that are in force.
 type notingBackend struct {
 	backend.Backend
 	latest atomic.Pointer[backend.Session]
