@@ -11,6 +11,7 @@ import (
 	_ "github.com/actorlock/actorlock/etcdbackend" // each backend registers its URLs
 	"github.com/actorlock/actorlock/examples/internal/shutdown"
 	"github.com/actorlock/actorlock/lock"
+	_ "github.com/actorlock/actorlock/pgbackend"
 	_ "github.com/actorlock/actorlock/zkbackend"
 )
 
