@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/actorlock/actorlock/internal/rig/testenv"
 	"github.com/actorlock/actorlock/internal/rig/testprogram"
 	"github.com/actorlock/actorlock/lock"
@@ -261,6 +263,15 @@ func TestATryOutlastsAHolderThatDiedUnseen(t *testing.T) {
 	holder := s.start("actorlock run job -c 'echo started; exec sleep 120'")
 	holder.Await("started")
 	s.check(holder.Kill())
+	config, err := pgx.ParseConfig(s.url)
+	s.check(err)
+	config.RuntimeParams = map[string]string{"search_path": config.RuntimeParams["schema"]}
+	db, err := pgx.ConnectConfig(t.Context(), config)
+	s.check(err)
+	defer db.Close(t.Context())
+	_, err = db.Exec(t.Context(), "UPDATE sessions SET beat_at = beat_at - interval '1 day'")
+	s.check(err)
+	// A last heartbeat may still land, and make the lock look busy for a while.
 	s.script("cron", "until actorlock run -qn job echo ran; do [ $? = 75 ] || exit 1; sleep 1; done")
 	s.expect("sh cron", 0, "ran")
 }
