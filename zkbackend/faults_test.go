@@ -398,3 +398,21 @@ func TestRestartAndWipe(t *testing.T) {
 	_, err = m.Acquire(patient(t), "a")
 	must(t, err)
 }
+
+func TestASessionDoesNotStartWithItsDeadlineNearlyOver(t *testing.T) {
+	t.Parallel()
+	proxy := faultproxy.New(t, sharedServer(t).Addr())
+	config := configFor(proxy.Addr())
+	config.SessionTimeout = shortTimeout
+	proxy.Silence()
+	healed := make(chan time.Time, 1)
+	time.AfterFunc(shortTimeout*6/10, func() { // the first handshake is still waiting
+		healed <- time.Now()
+		proxy.Heal()
+	})
+	d := open(t, config)
+	d.MustCreate("a")
+	if left := d.Status().Deadline.Sub(<-healed); left < shortTimeout*4/10 {
+		t.Errorf("the deadline is only %v after the outage's end", left)
+	}
+}

@@ -172,6 +172,10 @@ func (c *Conn) handshake(l *link, hello []byte) (err error) {
 	if found {
 		c.hooks.FoundRoot()
 	}
+	// The Deadline counts from the handshake, so this session's first lease would be lost almost at once.
+	if age := time.Since(l.sent); err == nil && age > l.grantedTimeout()/2 {
+		return errors.Errorf("the handshake took %v, which is over half of the session timeout", age.Round(time.Millisecond))
+	}
 	return err
 }
 
