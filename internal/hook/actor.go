@@ -98,8 +98,8 @@ func (a *Actor) Err() error {
 // later actor of the same name.
 func (a *Actor) Post(message any) { a.process.SendUserMessage(a.Context.Self(), message) }
 
-// PostLater is Post for a caller that must neither block nor run users' code. Its messages keep their order.
-func (a *Actor) PostLater(message any) {
+// postLater is Post for a caller that must neither block nor run users' code. Its messages keep their order.
+func (a *Actor) postLater(message any) {
 	if a.outbox.Push(message) {
 		go a.outbox.Run(a.Post)
 	}

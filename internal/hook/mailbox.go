@@ -131,7 +131,7 @@ func (a *Actor) Soon(f func()) {
 	// A mailbox that drops the nudge is full, so some other message will serve.
 	if a.activity != onMessage && !a.nudged {
 		a.nudged = true
-		a.PostLater(nudge{})
+		a.postLater(nudge{})
 	}
 }
 

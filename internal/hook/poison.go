@@ -17,7 +17,7 @@ type pill struct{}
 func (a *Actor) Poison() {
 	// One more message may have left the mailbox, and not yet be over.
 	if a.beforePill.CompareAndSwap(0, int64(a.mailbox.UserMessageCount())+1) {
-		a.PostLater(pill{})
+		a.postLater(pill{})
 	}
 }
 
@@ -30,6 +30,6 @@ func (a *Actor) pursuePoison(message any) {
 		a.beforePill.Store(0)
 		a.Soon(func() { a.Handle(&actor.PoisonPill{}) })
 	default:
-		a.lull = time.AfterFunc(pillPatience, func() { a.PostLater(pill{}) })
+		a.lull = time.AfterFunc(pillPatience, func() { a.postLater(pill{}) })
 	}
 }
