@@ -17,7 +17,7 @@ import (
 // etcd allows 128 operations in a transaction by default. A create has up to three, with two more nested in one, and a
 // read has up to two. The bytes of a write are under the 512 KiB that gRPC accepts whatever the server's own limit is.
 var (
-	writeLimits = backendkit.Limits{BatchCalls: 42, Batches: 6, LightLoad: 32, Bytes: 256 << 10}
+	writeLimits = backendkit.Limits{BatchCalls: 42, Batches: 6, Eager: 2, LightLoad: 32, Bytes: 256 << 10}
 	readLimits  = backendkit.Limits{BatchCalls: 64, Batches: 128, Bytes: 512 << 10}
 )
 

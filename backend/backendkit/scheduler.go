@@ -52,6 +52,9 @@ type Limits struct {
 	// While fewer calls than LightLoad are in flight, only Inspection heeds Batches. So a burst of that many takes one
 	// round trip, however it is cut into batches.
 	LightLoad int
+	// While this many batches are in flight, the next waits until it has BatchCalls calls, except under a light load.
+	// Small batches cost a store more.
+	Eager int
 }
 
 // A Sender is what a [Scheduler] needs of a backend whose calls have type C. Its functions run with no mutex held,
@@ -76,6 +79,7 @@ type Scheduler[C any] struct {
 
 	mu       sync.Mutex
 	queues   [classes]Queued[C] // the heads of rings
+	queued   int
 	all      load
 	looking  load  // the part of all that is Inspection
 	holding  bool  // creations stay queued
@@ -97,7 +101,7 @@ type Queued[C any] struct {
 
 // NewScheduler returns a Scheduler that lasts as long as life.
 func NewScheduler[C any](life *Life, limits Limits, sender Sender[C]) *Scheduler[C] {
-	for _, limit := range []*int{&limits.BatchCalls, &limits.BatchBytes, &limits.Batches, &limits.Bytes} {
+	for _, limit := range []*int{&limits.BatchCalls, &limits.BatchBytes, &limits.Batches, &limits.Bytes, &limits.Eager} {
 		*limit = cmp.Or(*limit, math.MaxInt)
 	}
 	s := &Scheduler[C]{life: life, limits: limits, sender: sender}
@@ -129,6 +133,7 @@ func (s *Scheduler[C]) enqueue(q *Queued[C], class Class, call C, steps *Steps[C
 		head := &s.queues[class]
 		q.call, q.prev, q.next = call, head.prev, head
 		q.prev.next, head.prev = q, q
+		s.queued++
 		s.wake()
 	}
 	s.mu.Unlock()
@@ -164,6 +169,7 @@ func (q *Queued[C]) Cancel() {
 func (q *Queued[C]) leave() (call C) {
 	q.prev.next, q.next.prev = q.next, q.prev
 	q.prev, q.next = nil, nil
+	q.scheduler.queued--
 	call, q.call = q.call, call
 	return call
 }
@@ -247,7 +253,8 @@ func (s *Scheduler[C]) ready(class Class) bool {
 	if class == Inspection && s.looking.batches >= max(1, s.limits.Batches/2) {
 		return false
 	}
-	free := s.all.batches < s.limits.Batches || s.all.calls < s.limits.LightLoad && class != Inspection
+	worthwhile := s.all.batches < s.limits.Eager || s.queued >= s.limits.BatchCalls
+	free := s.all.batches < s.limits.Batches && worthwhile || s.all.calls < s.limits.LightLoad && class != Inspection
 	return s.next(class) != nil && free && s.room(class) > 0
 }
 

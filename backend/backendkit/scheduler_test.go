@@ -74,6 +74,7 @@ func TestBatches(t *testing.T) {
 		{"most urgent first", limits{Batches: 1}, "i1 c1 u1 h1 c2 h2", "0:h1,h2,u1,c1,c2 1:i1"},
 		{"calls in a batch", limits{BatchCalls: 2, Batches: 2}, "c1 c2 c3 c4 c5", "0:c1,c2 0:c3,c4 1:c5"},
 		{"a light load does not wait", limits{BatchCalls: 1, Batches: 1, LightLoad: 3}, "c1 c2 c3 c4", "0:c1 0:c2 0:c3 1:c4"},
+		{"only full batches pass the eager ones", limits{BatchCalls: 2, Eager: 1}, "c1 c2 c3 c4 c5", "0:c1,c2 0:c3,c4 1:c5"},
 		{"bytes in a batch", limits{BatchBytes: 4, Batches: 1}, "c1 c2 c3 c-large c4", "0:c1,c2 1:c3 2:c-large 3:c4"},
 		{"bytes in flight", limits{BatchCalls: 2, Bytes: 6}, "c1 c2 c3 c4", "0:c1,c2 0:c3 1:c4"},
 		{"a large call is not kept out", limits{Bytes: 4}, "h1 c-large c2", "0:h1 0:c-large 1:c2"},
