@@ -17,8 +17,11 @@ import (
 	"github.com/actorlock/actorlock/internal/errs"
 )
 
-// briefTry is the longest that Close waits for a store that was already out of reach.
+// briefTry is how long Close waits for a store that was already out of reach.
 const briefTry = 250 * time.Millisecond
+
+// tryPerTicket is added to briefTry for each of the session's tickets.
+const tryPerTicket = 50 * time.Millisecond
 
 // A session is one etcd lease, and the link that keeps it alive.
 type session struct {
@@ -130,7 +133,8 @@ func (s *session) expire() {
 func (s *session) Close(ctx context.Context) error {
 	limit := s.timeout()
 	if s.Status().State != backend.Live {
-		limit = min(s.pace(), briefTry)
+		// A store that seems away may only be busy with the session's own tickets.
+		limit = min(limit, min(s.pace(), briefTry)+time.Duration(s.slots.inUse())*tryPerTicket)
 	}
 	return s.life.Close(ctx, func(ctx context.Context) error {
 		if current := s.route.Load().link; current != nil {
@@ -142,10 +146,11 @@ func (s *session) Close(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		l, err := s.onAnyMember(ctx, s.revoke, func(_ error, all []error) bool { return all != nil })
-		if err != nil {
+		if err == nil {
+			l.close()
+		} else if s.slots.inUse() > 0 {
 			return errors.WithMessage(errs.Both(backend.ErrUnavailable, err), "tickets stay until the session times out")
 		}
-		l.close()
 		return nil
 	})
 }

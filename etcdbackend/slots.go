@@ -51,6 +51,12 @@ func (s *slots) take(prefix string, quota backendkit.Quota) (slot int, err error
 	return slot, nil
 }
 
+func (s *slots) inUse() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.count
+}
+
 // get returns slotFree for a key of another session.
 func (s *slots) get(key string) int64 {
 	s.mu.Lock()
