@@ -32,7 +32,8 @@ func TestRequestsWithinTheWindowShareATicket(t *testing.T) {
 	s.wait(window - 1)
 	s.acquire(2).then("watch a1 now", "list current")
 	s.wait(1)
-	s.acquire(3).then("create a2")
+	s.acquire(3).nothing()
+	s.listed("@2 a1 x").then("create a2")
 	s.created("a2", "@3 a1 x a2").then("watch x")
 	s.release(1).then("finish 1", "grant 2 token 1.1 on a1")
 	s.release(2).then("unwatch a1", "delete a1")
@@ -54,7 +55,7 @@ func TestAListingThatShowsNoWaiterOpensANewWindow(t *testing.T) {
 		s.listed("@1 a1").nothing()
 		s.wait(window*3/4 - 1)
 		s.acquire(5).then("list current")
-		s.wait(1)
+		s.wait(window)
 		s.acquire(6).then("create a2")
 	})
 	t.Run("but not if it shows one", func(t *testing.T) {
@@ -70,6 +71,42 @@ func TestAListingThatShowsNoWaiterOpensANewWindow(t *testing.T) {
 		s.askWanted(1).then("list")
 		s.listed("@1 a1").then("watch queue @1")
 		s.acquire(2).then("wanted 1", "unwatch queue", "create a2")
+	})
+}
+
+func TestARequestThatMissesTheWindowWaitsForTheListing(t *testing.T) {
+	missed := func(t *testing.T) *story {
+		s := beginHolding(t)
+		s.wait(window / 2)
+		s.acquire(2).then("watch a1 now", "list current")
+		s.wait(window / 2)
+		s.acquire(3).nothing()
+		return s
+	}
+	t.Run("and shares the ticket if nobody waits", func(t *testing.T) {
+		s := missed(t)
+		s.listed("@1 a1").nothing()
+		s.release(1).then("finish 1", "grant 2 token 1.1 on a1")
+		s.release(2).then("finish 2", "grant 3 token 1.2 on a1")
+	})
+	t.Run("but not for longer than a window", func(t *testing.T) {
+		s := missed(t)
+		if left := s.machine.Reminder(); left != window/2 {
+			t.Fatalf("the reminder is in %v", left)
+		}
+		s.wait(window / 2)
+		s.acquire(4).then("create a2")
+	})
+	t.Run("and a listing that is a window old lets nobody share", func(t *testing.T) {
+		s := missed(t)
+		s.wait(window / 2)
+		s.listed("@1 a1").then("create a2")
+	})
+	t.Run("or once the lock would idle", func(t *testing.T) {
+		missed(t).release(1).then("finish 1", "grant 2 token 1.1 on a1", "create a2")
+	})
+	t.Run("or if it could not share", func(t *testing.T) {
+		missed(t).acquire(4, shared).then("create a2")
 	})
 }
 

@@ -49,9 +49,11 @@ func (t *ticket) unused() bool { return len(t.askers)+len(t.holders) == 0 }
 
 func (t *ticket) canServe() bool { return len(t.askers) > 0 && (t.mode.Shared || len(t.holders) == 0) }
 
-// hasRoom reports whether one more request may share the ticket, which never leaves the tokens of its position.
-func (t *ticket) hasRoom() bool {
-	return t.mode.Permits == 0 && !t.sealed && t.turn+len(t.askers) < backend.TokensPerPosition
+func (t *ticket) hasRoom() bool { return t.fits(t.mode, t.data, 1) }
+
+// fits reports whether n more requests may share the ticket, which never leaves the tokens of its position.
+func (t *ticket) fits(mode backend.Mode, data string, n int) bool {
+	return t.mode == mode && t.data == data && mode.Permits == 0 && !t.sealed && t.turn+len(t.askers)+n <= backend.TokensPerPosition
 }
 
 type phase uint8
@@ -68,21 +70,12 @@ const (
 // ticketFor returns the ticket that a new request joins. Only the newest will do, or local order would break.
 func (m *Machine) ticketFor(mode backend.Mode, data string) *ticket {
 	t := m.newest()
-	if t != nil && t.mode == mode && t.data == data && t.hasRoom() &&
-		(t.phase == unsent || m.since(t.opened) < m.window || t == m.kept()) {
+	if t != nil && t.fits(mode, data, 1) && (t.phase == unsent || m.since(t.opened) < m.window || t == m.kept()) {
 		return t
 	}
 	t = &ticket{mode: mode, data: data, phase: unsent}
 	t.element = m.unsent.PushBack(t)
 	return t
-}
-
-// keepOpen is for a held ticket that a request has just joined. Late in its window it looks for waiters, as a
-// listing that shows none opens a new window. Otherwise the lock would idle while the next ticket is made.
-func (m *Machine) keepOpen(t *ticket) {
-	if m.since(t.opened) >= m.window/2 && t.hasRoom() && !t.yields && t != m.kept() {
-		m.list(backend.Current)
-	}
 }
 
 func (m *Machine) newest() *ticket {
@@ -125,6 +118,9 @@ func (m *Machine) createIfNeeded() {
 // gathering returns for how much longer the one unsent ticket stays so, for more requests to join it, or 0.
 // On a lock that changes hands all the time, a ticket for each would only lengthen the queue.
 func (m *Machine) gathering() time.Duration {
+	if m.listing.Rigor == backend.Current && m.justMissed() != nil {
+		return max(0, m.window-m.since(m.listedAt)) // the listing may yet open a new window
+	}
 	if len(m.waiting) < busyWaiting || m.unsent.Len() != 1 || m.newest().mode.Permits > 0 {
 		return 0
 	}

@@ -49,7 +49,7 @@ func (m *Machine) lookOut(l listing) {
 		return
 	}
 	if l.whole && l.current {
-		last(m.held).opened = m.listedAt
+		m.reopen()
 	}
 	if l.whole && m.looksOut() && m.queueWatch == 0 {
 		m.queueWatch = m.tick()

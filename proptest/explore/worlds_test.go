@@ -192,6 +192,7 @@ var largeWorlds = []world{
 	{cast: "w~^w~!w~? w", window: closed},
 	{cast: "r~r~ w~", faults: 1, window: closed},
 	{cast: "rrr w", window: halving},
+	{cast: "wwww w", window: halving},
 }
 
 func TestSmallWorlds(t *testing.T) {

@@ -1,0 +1,37 @@
+package machine
+
+import "github.com/actorlock/actorlock/backend"
+
+// keepOpen is for a held ticket that a request has just joined. Late in its window it looks for waiters, as a
+// listing that shows none opens a new window. Otherwise the lock would idle while the next ticket is made.
+func (m *Machine) keepOpen(t *ticket) {
+	if m.since(t.opened) >= m.window/2 && t.hasRoom() && !t.yields && t != m.kept() {
+		m.list(backend.Current)
+	}
+}
+
+// reopen follows a listing that shows no waiter. The requests that came too late for the old window join the new one.
+func (m *Machine) reopen() {
+	t := last(m.held)
+	t.opened = m.listedAt
+	if late := m.justMissed(); late != nil && m.since(t.opened) < m.window {
+		for _, r := range late.askers {
+			r.ticket = t
+		}
+		t.askers = append(t.askers, late.askers...)
+		m.detach(late)
+	}
+}
+
+// justMissed returns the unsent ticket, if only the window keeps its requests off a held one that others wait on too.
+func (m *Machine) justMissed() *ticket {
+	late := m.newest()
+	if len(m.held) == 0 || late.phase != unsent || late != m.nextInLine() {
+		return nil
+	}
+	t := last(m.held)
+	if len(t.askers) == 0 || t.yields || !t.fits(late.mode, late.data, len(late.askers)) {
+		return nil
+	}
+	return late
+}
