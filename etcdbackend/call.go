@@ -16,8 +16,8 @@ type call struct {
 	class      backendkit.Class
 	write      *pb.RequestOp
 	reads      []*pb.RequestOp
-	bet        *pb.Compare // if it holds, the reads are not needed
-	extraBytes int         // in the request or the reply, besides keys
+	bet        []*pb.Compare // if these hold, so does the write's condition, and the reads are not needed
+	extraBytes int           // in the request or the reply, besides keys
 	done       func(result, error)
 
 	repeated bool // an earlier try may have been applied
@@ -42,7 +42,7 @@ func (r result) found(read int) []*mvccpb.KeyValue {
 
 // size allows for the times that a call names its key.
 func (c *call) size() int {
-	if c.bet != nil {
+	if c.bet != nil && c.write == nil {
 		return len(c.key)
 	}
 	return 2*(1+len(c.reads))*len(c.key) + c.extraBytes

@@ -17,7 +17,7 @@ import (
 // etcd allows 128 operations in a transaction by default. A create has up to three, with two more nested in one, and a
 // read has up to two. The bytes of a write are under the 512 KiB that gRPC accepts whatever the server's own limit is.
 var (
-	writeLimits = backendkit.Limits{BatchCalls: 42, Batches: 6, Eager: 2, LightLoad: 32, Bytes: 256 << 10}
+	writeLimits = backendkit.Limits{BatchCalls: 42, Batches: 32, Eager: 2, Bytes: 256 << 10}
 	readLimits  = backendkit.Limits{BatchCalls: 64, Batches: 128, Bytes: 512 << 10}
 )
 
@@ -103,15 +103,18 @@ func transaction(guard *pb.Compare, calls []*call, flat bool) *pb.TxnRequest {
 		txn.Compare = append(txn.Compare, guard)
 	}
 	for _, c := range calls {
-		if nested := c.write.GetRequestTxn(); flat && len(nested.GetSuccess()) == 1 {
-			txn.Compare, txn.Success = append(txn.Compare, nested.Compare...), append(txn.Success, nested.Success...)
-		} else if c.write != nil {
+		switch nested := c.write.GetRequestTxn(); {
+		case flat && len(nested.GetSuccess()) == 1:
+			if txn.Success = append(txn.Success, nested.Success...); c.bet == nil {
+				txn.Compare = append(txn.Compare, nested.Compare...)
+			}
+		case c.write != nil:
 			txn.Success = append(txn.Success, c.write)
 		}
 	}
 	for i, c := range calls {
 		if flat && bets(calls, i) {
-			txn.Compare = append(txn.Compare, c.bet)
+			txn.Compare = append(txn.Compare, c.bet...)
 		} else {
 			txn.Success = append(txn.Success, c.reads...)
 		}
@@ -119,8 +122,8 @@ func transaction(guard *pb.Compare, calls []*call, flat bool) *pb.TxnRequest {
 	return txn
 }
 
-// bets is false for the first call, since a transaction with no operation is not linearizable.
-func bets(calls []*call, i int) bool { return i > 0 && calls[i].bet != nil }
+// bets is false for the first of a batch of reads, since a transaction with no operation is not linearizable.
+func bets(calls []*call, i int) bool { return calls[i].bet != nil && (i > 0 || calls[i].write != nil) }
 
 // report gives each call its part of a transaction's reply.
 func (s *session) report(calls []*call, reply batchReply, err error) {

@@ -2,13 +2,17 @@ package etcdbackend
 
 import (
 	"context"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/google/uuid"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
 	"google.golang.org/grpc"
 
 	"github.com/actorlock/actorlock/backend"
@@ -43,10 +47,62 @@ func TestWritesShareATransaction(t *testing.T) {
 	}
 }
 
+// afterFreeRun returns a session that bets on free locks.
+func afterFreeRun(t *testing.T, config Config) client {
+	c := open(t, config)
+	c.createMany(freeRun, "free", nil)
+	return c
+}
+
+func TestFreeLocksAreNotListed(t *testing.T) {
+	parallel(t)
+	c := open(t, at(shared.Addr()))
+	kv := c.intercept()
+	c.createMany(freeRun, "free", nil)
+	for lock, payload := range map[string][]byte{"plain": nil, "with/slash": nil, "long": make([]byte, 2*maxInline)} {
+		var operations int
+		kv.onNext(func(request *pb.TxnRequest) error { operations = len(request.Success); return nil })
+		created := c.StartCreate(backend.NewTicket{Lock: lock, ID: uuid.New(), Mode: backend.Mode{Shared: true}, Payload: payload}).Expect(nil)
+		listed := c.list(lock)
+		if operations != 1 || !slices.Equal(created.Tickets, listed.Tickets) || created.Position > listed.Position {
+			t.Errorf("%s: %d operations gave %v, and a listing %v", lock, operations, created.Queue, listed.Queue)
+		}
+	}
+}
+
+func TestLockThatIsNotFreeAfterAll(t *testing.T) {
+	parallel(t)
+	config := at(shared.Addr())
+	t.Run("another's ticket", func(t *testing.T) {
+		c, ahead := afterFreeRun(t, config), open(t, config).create("taken")
+		var taken, free *drive.Call
+		c.together(func() { taken, free = c.startCreate("taken", nil), c.startCreate("not taken", nil) })
+		if tickets := taken.Expect(nil).Tickets; len(tickets) != 2 || tickets[0].Key != ahead {
+			t.Errorf("the queue is %v, and not behind %s", tickets, ahead)
+		}
+		c.WantQueue("not taken", free.Expect(nil).Key)
+		if run := c.foundFree.Load(); run >= freeRun {
+			t.Errorf("the session goes on betting, after %d free locks", run)
+		}
+	})
+	t.Run("a Mutex that cannot see us", func(t *testing.T) {
+		config := at(shared.Addr())
+		c := afterFreeRun(t, config)
+		session, err := concurrency.NewSession(admin(t, shared.Addr(), nil))
+		check(t, err)
+		defer session.Close()
+		check(t, concurrency.NewMutex(session, config.Root+"/a/b").Lock(t.Context()))
+		if err := c.startCreate("a/b", nil).Wait().Err; err == nil || !strings.Contains(err.Error(), "concurrency.Mutex") {
+			t.Errorf("got %v", err)
+		}
+		c.WantQueue("a/b")
+	})
+}
+
 func TestLargestCreateTakesFiveOperations(t *testing.T) {
 	parallel(t)
 	c := open(t, at(etcdtest.New(t, etcdtest.Options{Flags: []string{"--max-txn-ops=5"}}).Addr()))
-	c.createMany(50, "with/slash", make([]byte, 2*maxInline))
+	c.createMany(2*freeRun, "with/slash", make([]byte, 2*maxInline))
 }
 
 func TestServerWithLowLimits(t *testing.T) {

@@ -37,10 +37,25 @@ func unchangedSince(key string, revision int64) *pb.Compare {
 	return &pb.Compare{Key: []byte(key), Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}
 }
 
+// findNothing returns conditions that hold if these reads would find no key.
+func findNothing(reads []*pb.RequestOp) []*pb.Compare {
+	conditions := make([]*pb.Compare, len(reads))
+	for i, read := range reads {
+		keys := read.GetRequestRange()
+		conditions[i] = createdAt(keys.Key, keys.RangeEnd, 0)
+	}
+	return conditions
+}
+
+// createdAt holds if every key in a range was created at this revision, or with 0, if there is none.
+func createdAt(key, rangeEnd []byte, revision int64) *pb.Compare {
+	return &pb.Compare{Key: key, RangeEnd: rangeEnd, Target: pb.Compare_CREATE, TargetUnion: &pb.Compare_CreateRevision{CreateRevision: revision}}
+}
+
 // ifCreated does writes only if key was created at this revision, or with 0, does not exist.
 func ifCreated(key string, revision int64, writes ...*pb.RequestOp) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: &pb.TxnRequest{
-		Compare: []*pb.Compare{{Key: []byte(key), Target: pb.Compare_CREATE, TargetUnion: &pb.Compare_CreateRevision{CreateRevision: revision}}},
+		Compare: []*pb.Compare{createdAt([]byte(key), nil, revision)},
 		Success: writes,
 	}}}
 }

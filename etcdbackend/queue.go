@@ -15,6 +15,10 @@ import (
 	"github.com/actorlock/actorlock/internal/errs"
 )
 
+// freeRun is how many locks in a row must have been free before we bet that the next ones are too. That saves the
+// server their listings. A lost bet costs its whole batch a round trip.
+const freeRun = 128
+
 // Create implements [backend.Session]. The listing comes in the same transaction.
 func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, error)) (cancel func()) {
 	c := s.listCall(ticket.Lock, backendkit.Creation)
@@ -27,7 +31,7 @@ func (s *session) Create(ticket backend.NewTicket, done func(backend.Queue, erro
 func (s *session) create(c *call, prefix string, ticket backend.NewTicket, done func(backend.Queue, error)) {
 	known := s.quota.Load()
 	quota := cmp.Or(known, maxRestricted)
-	slot, err := s.slots.take(prefix, backendkit.Quota(quota))
+	slot, only, err := s.slots.take(prefix, backendkit.Quota(quota))
 	if err != nil {
 		c.done = func(_ result, err error) {
 			if err != nil {
@@ -50,11 +54,21 @@ func (s *session) create(c *call, prefix string, ticket backend.NewTicket, done 
 		s.longPayloads.Store(true)
 		puts = append(puts, putOp(payloadKey(key), ticket.Payload, s.lease))
 	}
-	c.key, c.write = key, ifCreated(key, 0, puts...)
+	c.key, c.write, c.bet = key, ifCreated(key, 0, puts...), nil
+	if only && s.foundFree.Load() >= freeRun {
+		c.bet = findNothing(c.reads)
+	}
 	c.done = func(r result, err error) {
 		switch {
+		case r.wonBet:
+			s.slots.filled(key, r.revision)
+			alone := []backend.Ticket{{Key: ticketKey(key, r.revision), ID: ticket.ID, Mode: ticket.Mode}}
+			done(backend.Queue{Tickets: alone, Position: r.revision + s.positionOffset, Verified: true}, nil)
 		case r.applied:
 			s.slots.filled(key, r.revision)
+			if s.foundFree.Add(1); len(r.found(0))+len(r.found(1)) > 1 {
+				s.foundFree.Store(0)
+			}
 			if queue, conflict := s.listed(ticket.Lock, prefix, r); conflict != nil {
 				s.withdraw(ticketKey(key, r.revision), conflict, done)
 			} else {

@@ -38,7 +38,8 @@ type session struct {
 	restricted    *backendkit.Scheduler[*call] // creates of a user without the root role, for which no delete must wait
 	guard         guard
 	slots         slots
-	longPayloads  atomic.Bool // one of the session's tickets has had a key for its payload
+	foundFree     atomic.Int64 // how many creates in a row had their queue to themselves
+	longPayloads  atomic.Bool  // one of the session's tickets has had a key for its payload
 
 	watches       *backendkit.Watches[int64, *target]
 	watchRequests *backendkit.Scheduler[*watch]

@@ -34,13 +34,13 @@ type slots struct {
 
 func predates(slot, revision int64) bool { return slot != slotFree && max(slot, -slot) <= revision }
 
-// take returns the lowest free slot of a queue.
-func (s *slots) take(prefix string, quota backendkit.Quota) (slot int, err error) {
+// take returns the lowest free slot of a queue, and whether the session has no other there.
+func (s *slots) take(prefix string, quota backendkit.Quota) (slot int, only bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	queue := s.byQueue.Get(prefix)
 	if err := quota.Admit(s.count, 1, len(queue) > 0); err != nil {
-		return 0, err
+		return 0, false, err
 	}
 	if slot = slices.Index(queue, slotFree); slot < 0 {
 		slot, queue = len(queue), append(queue, slotFree)
@@ -48,7 +48,7 @@ func (s *slots) take(prefix string, quota backendkit.Quota) (slot int, err error
 	queue[slot] = slotCreating
 	s.byQueue.Put(prefix, queue)
 	s.count++
-	return slot, nil
+	return slot, len(queue) == 1, nil
 }
 
 func (s *slots) inUse() int {

@@ -90,7 +90,8 @@ func TestCreateFreesTheSlotOfABrokenTicket(t *testing.T) {
 func TestOldNewsFreesNoSlot(t *testing.T) {
 	const key = "a/v1.exclusive.beef.0"
 	s := slots{infix: ".beef."}
-	did(t)(s.take("a/", maxTickets))
+	_, _, err := s.take("a/", maxTickets)
+	check(t, err)
 	s.keepOnly("a/", nil, 6)
 	s.filled(key, 7)
 	s.keepOnly("a/", nil, 6)

@@ -100,7 +100,7 @@ func (s *session) catchUp(w *watch) {
 		}
 	})
 	if c.class == backendkit.Upkeep {
-		c.bet = unchangedSince(t.key, t.revision)
+		c.bet = []*pb.Compare{unchangedSince(t.key, t.revision)}
 	}
 	s.submit(c)
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/google/uuid"
@@ -48,6 +49,33 @@ func TestRequestsOnALongQueue(t *testing.T) {
 	d.StartLocks("").Expect(nil)
 	if sent := opcodes(wire.take("")); len(sent) > 6 {
 		t.Errorf("Locks took %d requests", len(sent))
+	}
+}
+
+func TestWhatLocksHasMeasuredIsNotMeasuredAgain(t *testing.T) {
+	t.Parallel()
+	d, wire, config := tapped(t)
+	held := succeeded(open(t, config).createMany("job%d", 10))
+	stats := func() int {
+		wire.take("")
+		var calls []*drive.Call
+		gathered(d, func() {
+			for i, ticket := range held {
+				calls = append(calls, d.StartList("job"+strconv.Itoa(i), backend.Inspection), d.StartRead(ticket.Key))
+			}
+		})
+		succeeded(calls)
+		return len(slices.DeleteFunc(wire.take("/job"), func(r frame) bool { return r.opcode() != opExists }))
+	}
+	d.StartLocks("").Expect(nil)
+	d.surveyed.Store(&survey{d.surveyed.Load().stats, time.Now().Add(time.Hour)}) // however slow this machine is
+	if sent := stats(); sent != 0 {
+		t.Errorf("%d nodes were measured again", sent)
+	}
+	d.StartLocks("").Expect(nil)
+	testenv.Until(t, "the survey is forgotten", func() bool { return d.surveyed.Load() == nil })
+	if sent := stats(); sent != 2*len(held) {
+		t.Errorf("%d nodes were measured, of %d", sent, 2*len(held))
 	}
 }
 

@@ -144,6 +144,22 @@ func TestDirectoriesGoAfterAnotherSessionsTicket(t *testing.T) {
 	}
 }
 
+func TestDirectoriesInUseDoNotMakeTheSweepGoOneByOne(t *testing.T) {
+	t.Parallel()
+	const names = 600
+	maker, wire, config := tapped(t)
+	client, other := plainClient(t, config.Servers[0]), open(t, config)
+	held := succeeded(maker.createMany("x/%d", names))
+	other.MustCreate("x/7")
+	other.MustCreate("x/500")
+	succeeded(startMany(names, func(i int) *drive.Call { return maker.StartDelete(held[i].Key) }))
+	testenv.Until(t, "the idle directories are gone", func() bool { return len(children(t, client, config.Root+"/x")) == 2 })
+	looks := slices.DeleteFunc(wire.take("/x/"), func(r frame) bool { return r.opcode() != opExists })
+	if len(looks) > names/10 {
+		t.Errorf("the sweep looked at %d directories", len(looks))
+	}
+}
+
 func TestDirectoryDeletedOverAndOver(t *testing.T) {
 	t.Parallel()
 	config := configFor(sharedServer(t).Addr())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
@@ -15,6 +16,21 @@ func (s *session) Locks(prefix string, done func([]string, error)) (cancel func(
 	ctx, cancel := context.WithCancel(context.Background())
 	s.aside(func() { done(s.findLocks(ctx, prefix)) })
 	return cancel
+}
+
+// surveyLife is how long a survey's sizes are trusted.
+const surveyLife = 2 * time.Second
+
+// A survey is what Locks saw of each node. Callers go on to inspect those locks, and need not measure them again.
+type survey struct {
+	stats map[string]*zk.Stat
+	made  time.Time
+}
+
+func (s *session) forgetOldSurvey() {
+	if last := s.surveyed.Load(); last != nil && time.Since(last.made) > surveyLife {
+		s.surveyed.CompareAndSwap(last, nil)
+	}
 }
 
 // A branch is a node that may be a ticket, or lead to locks.
@@ -34,6 +50,7 @@ func (s *session) findLocks(ctx context.Context, prefix string) (locks []string,
 	fatal := func(r *request) bool {
 		return r.err != nil && !errors.Is(r.err, zk.ErrNoNode) && (r.path == top || !errors.Is(r.err, zk.ErrNoAuth))
 	}
+	seen := map[string]*zk.Stat{}
 	for level := []branch{{path: top}}; len(level) > 0; {
 		var stats, lists []*request
 		var next []branch
@@ -42,6 +59,9 @@ func (s *session) findLocks(ctx context.Context, prefix string) (locks []string,
 		}
 		s.awaitAll(ctx, backendkit.Inspection, stats...)
 		for i, r := range stats {
+			if r.err == nil {
+				seen[r.path] = r.stat
+			}
 			switch err := r.err; {
 			case fatal(r):
 				return nil, describe(err, "list", r.path)
@@ -66,6 +86,7 @@ func (s *session) findLocks(ctx context.Context, prefix string) (locks []string,
 		}
 		level = next
 	}
+	s.surveyed.Store(&survey{seen, time.Now()})
 	slices.Sort(locks)
 	return slices.Compact(locks), nil
 }

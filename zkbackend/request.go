@@ -14,7 +14,7 @@ import (
 	"github.com/actorlock/actorlock/zkbackend/internal/zkconn"
 )
 
-// maxUnmeasured is how many replies of unknown size a batch may ask for. More could hold a heartbeat up for
+// maxUnmeasured is how many replies of unknown size may be on their way. More could hold a heartbeat up for
 // seconds, so then each node's size is fetched first.
 const maxUnmeasured = 2
 
@@ -38,6 +38,9 @@ type request struct {
 
 // start queues a request. done gets the server's verdict, or one of package backend's errors.
 func (s *session) start(r *request, class backendkit.Class, done func(error)) (cancel func()) {
+	if last := s.surveyed.Load(); r.measure != nil && last != nil && last.stats[r.path] != nil {
+		r.reply, r.measure = r.measure(last.stats[r.path]), nil
+	}
 	r.class, r.size, r.done, r.request = class, callOverhead+len(r.path)+r.data+r.reply, done, r
 	s.queue(&r.job)
 	return r.steps.Cancel
@@ -79,7 +82,7 @@ func (r *request) call() *zkconn.Call {
 // committed since.
 func (s *session) planRequests(p *pipeline, requests []*request) {
 	var barrier *zkconn.Call
-	unmeasured := 0
+	var unmeasured int64
 	for _, r := range requests {
 		if barrier == nil && (r.current || r.settled && !s.conn.Settled()) {
 			barrier = zkconn.Barrier()
@@ -89,13 +92,15 @@ func (s *session) planRequests(p *pipeline, requests []*request) {
 			unmeasured++
 		}
 	}
+	mustMeasure := s.unmeasured.Add(unmeasured) > maxUnmeasured
+	p.then(func() { s.unmeasured.Add(-unmeasured) })
 	if !s.positionsChecked.Load() && slices.ContainsFunc(requests, func(r *request) bool { return r.grants }) {
 		s.planPositionCheck(p)
 	}
 	for _, r := range requests {
 		var measuring *request
 		call := r.call()
-		if r.measure != nil && unmeasured > maxUnmeasured {
+		if r.measure != nil && mustMeasure {
 			measuring = newStat(r.path)
 			call = measuring.call()
 		}

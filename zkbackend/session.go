@@ -2,6 +2,7 @@ package zkbackend
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -15,8 +16,8 @@ import (
 // closeSweep is the longest that Close puts off giving up the locks, to delete idle directories.
 const closeSweep = 500 * time.Millisecond
 
-// Few batches make large transactions, which cost the server least. The bytes pass a 10 Mbit/s link in 0.6 s.
-var limits = backendkit.Limits{Batches: 2, LightLoad: 32, BatchBytes: 384 << 10, Bytes: 768 << 10}
+// A small batch is soon done, and so keeps the link and both ends busy at once. The bytes in flight pass a 10 Mbit/s link in 0.6 s.
+var limits = backendkit.Limits{Batches: 32, Eager: 2, BatchBytes: 128 << 10, Bytes: 768 << 10}
 
 // session implements backend.Session. Its methods queue jobs, and each batch of jobs takes one round trip.
 type session struct {
@@ -27,6 +28,9 @@ type session struct {
 	watches *backendkit.Watches[string, *watchState]
 	ledger  ledger
 	swept   chan struct{} // closed after the last sweep
+
+	surveyed   atomic.Pointer[survey]
+	unmeasured atomic.Int64 // requests in flight whose reply's size is not known
 }
 
 // Open implements backend.Backend.
@@ -37,7 +41,7 @@ func (b *store) Open(changed func()) backend.Session {
 		Fail: func(j *job, err error) { j.done(err) },
 		Size: func(j *job) int { return j.size },
 	})
-	s.watches = backendkit.NewWatches[string, *watchState](s.life, nil)
+	s.watches = backendkit.NewWatches(s.life, stopVerifier)
 	s.conn = zkconn.New(s.life, b.connection, zkconn.Hooks{
 		FoundRoot: s.ledger.foundRoot, Connected: s.rearmWatches, Notified: s.notified, Holding: s.ledger.holding,
 	})

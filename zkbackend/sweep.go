@@ -39,6 +39,7 @@ func (s *session) sweepRegularly() {
 			return
 		case <-ticks:
 		}
+		s.forgetOldSurvey()
 		var due, later []leftover
 		for _, dir := range append(left, s.ledger.retire(false)...) {
 			if n%max(dir.period, 1) == 0 && s.Status().State == backend.Live {
@@ -53,26 +54,45 @@ func (s *session) sweepRegularly() {
 
 // sweep returns the directories that must wait. It sends one request's worth at a time, so that it delays nobody.
 func (s *session) sweep(directories []leftover) (left []leftover) {
-	slices.SortFunc(directories, func(a, b leftover) int { return cmp.Compare(len(b.path), len(a.path)) }) // children first
+	slices.SortFunc(directories, childrenFirst)
 	for _, group := range zkconn.Split(s.conn, directories, leftover.size) {
-		var tried []leftover
-		var deletions []*write
+		var likely, doubtful []leftover
 		for _, dir := range group {
 			if dir.period == 0 && dir.madeAt != 0 {
-				deletions = append(deletions, deletion(dir.path, 0))
+				likely = append(likely, dir)
 			} else {
-				tried = append(tried, dir)
+				doubtful = append(doubtful, dir)
 			}
 		}
-		if len(deletions) > 0 {
-			t := newTransaction(deletions)
-			if s.conn.Do(&t.Call); t.Err != nil {
-				tried = group
-			}
+		// One directory that is in use spoils its transaction, so the rest try again in smaller ones.
+		for size := len(likely); size > 0 && len(likely) > 0; size /= 8 {
+			likely = s.sweepTogether(likely, size)
 		}
-		left = append(left, s.sweepSingly(tried)...)
+		left = append(left, s.sweepSingly(slices.SortedStableFunc(slices.Values(append(likely, doubtful...)), childrenFirst))...)
 	}
 	return left
+}
+
+func childrenFirst(a, b leftover) int { return cmp.Compare(len(b.path), len(a.path)) }
+
+// sweepTogether deletes directories in transactions of a size, and returns those of the transactions that failed.
+func (s *session) sweepTogether(directories []leftover, size int) (failed []leftover) {
+	groups := slices.Collect(slices.Chunk(directories, size))
+	calls := make([]*zkconn.Call, len(groups))
+	for i, group := range groups {
+		deletions := make([]*write, len(group))
+		for j, dir := range group {
+			deletions[j] = deletion(dir.path, 0)
+		}
+		calls[i] = &newTransaction(deletions).Call
+	}
+	s.conn.Do(calls...)
+	for i, call := range calls {
+		if call.Err != nil {
+			failed = append(failed, groups[i]...)
+		}
+	}
+	return failed
 }
 
 // sweepSingly looks before it deletes, since even a delete that fails costs the servers a write.

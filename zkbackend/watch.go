@@ -25,6 +25,7 @@ type watchState struct {
 	since      atomic.Int64 // a zxid up to which there is nothing to report
 	connection atomic.Int32 // the last that had it
 	verified   atomic.Bool  // the node is no stray, and since is known
+	verifier   atomic.Pointer[time.Timer]
 	own        bool
 	kind       zkconn.WatchKind
 }
@@ -82,9 +83,16 @@ func (s *session) arm(w *watch, class backendkit.Class) {
 	switch _, name := splitPath(w.Key); {
 	case verified:
 	case !w.Detail.own && taken(name): // only a copy made by hand could be a stray
-		time.AfterFunc(verifyDelay, func() { s.verifyWatch(w, class) })
+		w.Detail.verifier.Store(time.AfterFunc(verifyDelay, func() { s.verifyWatch(w, class) }))
 	default:
 		s.verifyWatch(w, class)
+	}
+}
+
+// stopVerifier spares an idle process a wake-up for each watch that is over.
+func stopVerifier(w *watch) {
+	if timer := w.Detail.verifier.Load(); timer != nil {
+		timer.Stop()
 	}
 }
 

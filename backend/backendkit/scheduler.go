@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/pkg/errors"
 
@@ -39,6 +40,12 @@ func ListClass(rigor backend.Rigor) Class {
 // While several classes wait, they take turns to lead every fairTurn-th batch, so that none waits for ever.
 const fairTurn = 4
 
+// The moment of [Limits.Eager] grows with the calls in flight, so that a heavier load makes larger batches.
+const (
+	leastFillTime   = 400 * time.Microsecond
+	fillTimePerCall = 10 * time.Microsecond
+)
+
 // ErrCancelled is what a call reports if it was cancelled before it was sent. It matches [backend.ErrUnavailable].
 var ErrCancelled = errors.WithMessage(backend.ErrUnavailable, "cancelled before it was sent")
 
@@ -49,11 +56,8 @@ type Limits struct {
 	Batches    int // in flight at once
 	Bytes      int // in flight at once: heartbeats wait behind these, so they must pass a slow link quickly
 
-	// While fewer calls than LightLoad are in flight, only Inspection heeds Batches. So a burst of that many takes one
-	// round trip, however it is cut into batches.
-	LightLoad int
-	// While this many batches are in flight, the next waits until it has BatchCalls calls, except under a light load.
-	// Small batches cost a store more.
+	// While this many batches are in flight besides Inspection's, the next waits a moment for more calls, unless it has
+	// BatchCalls. Small batches cost a store more, but to wait for a reply would cost the callers up to a round trip.
 	Eager int
 }
 
@@ -71,7 +75,7 @@ type Sender[C any] struct {
 // A Scheduler sends a session's calls in batches, most urgent first, and in order within a class.
 //
 // A lone call goes at once. Calls that arrive while the limits are reached form the next batch, so batches grow
-// with the load and no timer is needed. Nothing goes while the session is Connecting. When idle it has no goroutine.
+// with the load. Nothing goes while the session is Connecting. When idle it has no goroutine.
 type Scheduler[C any] struct {
 	life   *Life
 	limits Limits
@@ -86,6 +90,9 @@ type Scheduler[C any] struct {
 	starting bool  // a goroutine is on its way to take a batch
 	contests int   // batches in a row that several classes were ready to lead
 	favoured Class // led the last fair turn
+
+	fillTimer *time.Timer // set once the next batch has had to wait for more calls
+	overdue   bool        // it has fired
 }
 
 // A load is what is in flight.
@@ -183,6 +190,7 @@ func (s *Scheduler[C]) stateChanged() {
 			failed = append(failed, s.first(class).leave())
 		}
 	}
+	s.resetFilling()
 	s.wake()
 	s.mu.Unlock()
 	for _, call := range failed {
@@ -190,8 +198,16 @@ func (s *Scheduler[C]) stateChanged() {
 	}
 }
 
+func (s *Scheduler[C]) stopFilling() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.overdue = true
+	s.wake()
+}
+
 // work sends batches for as long as any is ready.
 func (s *Scheduler[C]) work() {
+	growStack(0)
 	var batch []C
 	s.mu.Lock()
 	s.starting = false
@@ -200,6 +216,7 @@ func (s *Scheduler[C]) work() {
 		var bytes int
 		batch, bytes = s.take(lead, batch[:0])
 		s.count(lead, +1, len(batch), bytes)
+		s.resetFilling()
 		s.wake()
 		s.mu.Unlock()
 		s.sender.Send(batch)
@@ -210,6 +227,15 @@ func (s *Scheduler[C]) work() {
 	s.mu.Unlock()
 }
 
+// growStack gives a new goroutine the stack that a client library and the callbacks will need. That is cheap now,
+// while there are no frames to move.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [10 << 10]byte
+	return frame[i]
+}
+
 // The methods below need the mutex.
 
 // wake starts a goroutine if a batch is ready. Calls that arrive while it starts join that batch.
@@ -217,6 +243,9 @@ func (s *Scheduler[C]) wake() {
 	if !s.starting && s.readyClasses() > 0 {
 		s.starting = true
 		s.life.work.Go(s.work)
+	}
+	if s.fillTimer == nil && s.queued > 0 && s.filling() {
+		s.fillTimer = time.AfterFunc(max(leastFillTime, time.Duration(s.all.calls-s.looking.calls)*fillTimePerCall), s.stopFilling)
 	}
 }
 
@@ -253,9 +282,19 @@ func (s *Scheduler[C]) ready(class Class) bool {
 	if class == Inspection && s.looking.batches >= max(1, s.limits.Batches/2) {
 		return false
 	}
-	worthwhile := s.all.batches < s.limits.Eager || s.queued >= s.limits.BatchCalls
-	free := s.all.batches < s.limits.Batches && worthwhile || s.all.calls < s.limits.LightLoad && class != Inspection
-	return s.next(class) != nil && free && s.room(class) > 0
+	return s.next(class) != nil && s.all.batches < s.limits.Batches && s.room(class) > 0 && !s.filling()
+}
+
+// filling reports whether the next batch waits for more calls.
+func (s *Scheduler[C]) filling() bool {
+	return s.all.batches-s.looking.batches >= s.limits.Eager && s.queued < s.limits.BatchCalls && !s.overdue
+}
+
+func (s *Scheduler[C]) resetFilling() {
+	if s.fillTimer != nil {
+		s.fillTimer.Stop()
+	}
+	s.fillTimer, s.overdue = nil, false
 }
 
 // room is how many more bytes a class may put in flight.

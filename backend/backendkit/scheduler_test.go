@@ -73,8 +73,6 @@ func TestBatches(t *testing.T) {
 		{"no limits", limits{}, "c1 c2 c3", "0:c1,c2,c3"},
 		{"most urgent first", limits{Batches: 1}, "i1 c1 u1 h1 c2 h2", "0:h1,h2,u1,c1,c2 1:i1"},
 		{"calls in a batch", limits{BatchCalls: 2, Batches: 2}, "c1 c2 c3 c4 c5", "0:c1,c2 0:c3,c4 1:c5"},
-		{"a light load does not wait", limits{BatchCalls: 1, Batches: 1, LightLoad: 3}, "c1 c2 c3 c4", "0:c1 0:c2 0:c3 1:c4"},
-		{"only full batches pass the eager ones", limits{BatchCalls: 2, Eager: 1}, "c1 c2 c3 c4 c5", "0:c1,c2 0:c3,c4 1:c5"},
 		{"bytes in a batch", limits{BatchBytes: 4, Batches: 1}, "c1 c2 c3 c-large c4", "0:c1,c2 1:c3 2:c-large 3:c4"},
 		{"bytes in flight", limits{BatchCalls: 2, Bytes: 6}, "c1 c2 c3 c4", "0:c1,c2 0:c3 1:c4"},
 		{"a large call is not kept out", limits{Bytes: 4}, "h1 c-large c2", "0:h1 0:c-large 1:c2"},
@@ -99,12 +97,32 @@ func TestScheduler(t *testing.T) {
 		w.add("h1")
 		w.want("0:c1 1:h1,c2,c3")
 	})
+	bubble(t, "past the eager batches, calls gather for a moment and not for a round trip", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{BatchCalls: 3, Batches: 4, Eager: 1})
+		w.life.Update(connect)
+		for _, calls := range []string{"c1", "c2", "c3", "c4", "c5", "c6"} {
+			w.add(calls)
+		}
+		time.Sleep(time.Millisecond)
+		w.add("c7")
+		time.Sleep(time.Millisecond)
+		w.add("c8")
+		w.want("0:c1 0:c2,c3,c4 0:c5,c6 0:c7 1:c8")
+	})
 	bubble(t, "a hand-off passes inspection without waiting", func(t *testing.T) {
 		w := newWire(t, backendkit.Limits{BatchCalls: 1, Batches: 2})
 		w.life.Update(connect)
 		w.add("i1 i2")
 		w.add("h1")
 		w.want("0:i1 0:h1 1:i2")
+	})
+	bubble(t, "inspection does not make a hand-off gather", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{Eager: 1})
+		w.life.Update(connect)
+		for _, calls := range []string{"i1", "h1", "h2", "h3"} {
+			w.add(calls)
+		}
+		w.want("0:i1 0:h1 0:h2,h3")
 	})
 	bubble(t, "a call is cancelled at the step that it has reached", func(t *testing.T) {
 		w := newWire(t, backendkit.Limits{Batches: 1})
