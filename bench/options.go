@@ -30,7 +30,6 @@ type options struct {
 func parseOptions(args []string, log io.Writer) (options, error) {
 	began := time.Now()
 	o := options{
-		timing:    timing{work: workUnderLock},
 		measuring: func() error { return nil },
 		progress: func(format string, args ...any) {
 			fmt.Fprintf(log, "%4.0fs %s\n", time.Since(began).Seconds(), fmt.Sprintf(format, args...))
@@ -51,6 +50,7 @@ func parseOptions(args []string, log io.Writer) (options, error) {
 	flags.IntVar(&o.rounds, "rounds", 3, "turns for each contender")
 	flags.DurationVar(&o.window, "duration", 500*time.Millisecond, "the measured window of a turn")
 	flags.DurationVar(&o.warmUp, "warmup", 200*time.Millisecond, "the least that a turn runs before its window")
+	flags.DurationVar(&o.work, "work", workUnderLock, "how long a cycle spins under its lock")
 	flags.DurationVar(&o.jit, "jit", 12*time.Second, "how long each library warms up ZooKeeper's JVM, and Curator its own")
 	flags.StringVar(&o.chart, "chart", "", "write an SVG chart to this `file`")
 	flags.StringVar(&o.profile, "cpuprofile", "", "write this process's CPU profile, from the end of the warm-up, to this `file`")

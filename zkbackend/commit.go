@@ -82,7 +82,8 @@ func (s *session) Delete(key string, done func(error)) {
 }
 
 // planWrites puts the transactions between the calls that their creates need before and after them.
-func (s *session) planWrites(p *pipeline, writes []*write) {
+// It returns the last transaction, or nil.
+func (s *session) planWrites(p *pipeline, writes []*write) (last *zkconn.Call) {
 	writes, listings := s.planCreations(p, writes)
 	var shared []*write
 	var groups [][]*write
@@ -95,10 +96,12 @@ func (s *session) planWrites(p *pipeline, writes []*write) {
 	}
 	for _, group := range append(groups, zkconn.Split(s.conn, shared, (*write).bytes)...) {
 		t := newTransaction(group)
-		p.add(&t.Call)
+		last = &t.Call
+		p.add(last)
 		p.then(func() { s.finishTransaction(t) })
 	}
 	p.add(listings...)
+	return last
 }
 
 // finishTransaction gives each write an outcome of its own, or sends it again.

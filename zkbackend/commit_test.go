@@ -140,6 +140,29 @@ func gathered(d driver, start func()) {
 	d.life.Update(func(status *backend.Status) { status.State = backend.Live })
 }
 
+func TestAWriteServesAsTheBarrierOfAListing(t *testing.T) {
+	t.Parallel()
+	d, wire, _ := tapped(t)
+	first, second := d.MustCreate("job").Key, d.MustCreate("job").Key
+	d.listing("job", backend.Current) // the first has the check of tokens
+	deleteAndList := func(outcome error) (sent []int32) {
+		wire.take("")
+		var listed, deleted *drive.Call
+		gathered(d, func() { listed, deleted = d.StartList("job", backend.Current), d.StartDelete(first) })
+		deleted.Expect(outcome)
+		if tickets := listed.Expect(nil).Tickets; len(tickets) != 1 || tickets[0].Key != second {
+			t.Errorf("the listing shows %v", tickets)
+		}
+		return opcodes(wire.take("/job"))
+	}
+	if sent := deleteAndList(nil); !slices.Equal(sent, []int32{opDelete, opChildren}) {
+		t.Errorf("the requests were %v", sent)
+	}
+	if sent := deleteAndList(backend.ErrGone); !slices.Equal(sent, []int32{opDelete, opChildren, opChildren}) {
+		t.Errorf("behind a write that failed, the requests were %v", sent)
+	}
+}
+
 func TestWritesShareATransaction(t *testing.T) {
 	t.Parallel()
 	d, wire, _ := tapped(t)

@@ -35,6 +35,7 @@ func (p *pipeline) add(calls ...*zkconn.Call) { p.calls = append(p.calls, calls.
 func (p *pipeline) then(finish func())        { p.after = append(p.after, finish) }
 
 // send takes one round trip. Watches and reads go first, so that they do not wait for the writes to reach a disk.
+// But reads that need a write ahead of them use the batch's own, as the listing that follows a release does.
 func (s *session) send(batch []*job) {
 	var p pipeline
 	var writes []*write
@@ -51,8 +52,12 @@ func (s *session) send(batch []*job) {
 		}
 	}
 	s.planWatches(&p, slices.DeleteFunc(watches, func(w *watch) bool { return !w.Waiting() }))
-	s.planRequests(&p, requests)
-	s.planWrites(&p, writes)
+	if mayFollowWrites(requests) {
+		s.planRequests(&p, requests, s.planWrites(&p, writes))
+	} else {
+		s.planRequests(&p, requests, nil)
+		s.planWrites(&p, writes)
+	}
 	s.conn.Do(p.calls...)
 	for _, finish := range p.after {
 		finish()

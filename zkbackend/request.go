@@ -29,6 +29,7 @@ type request struct {
 
 	settled bool // must see all that this session did on earlier connections
 	current bool // must see every write that was committed before it began
+	letDown bool // has followed a write that failed, and so proved nothing
 	grants  bool // is a listing whose Position may become a token
 
 	stat  *zk.Stat // from the reply
@@ -78,10 +79,16 @@ func (r *request) call() *zkconn.Call {
 	return &zkconn.Call{Kind: r.kind, Send: r.send, Size: usual + r.data, Reply: usual + r.reply}
 }
 
-// planRequests puts one barrier ahead of all who need it. None may rely on an earlier one: a write may have been
-// committed since.
-func (s *session) planRequests(p *pipeline, requests []*request) {
-	var barrier *zkconn.Call
+// mayFollowWrites reports whether requests need a barrier, and may take the chance that another's write serves as one.
+func mayFollowWrites(requests []*request) bool {
+	return slices.ContainsFunc(requests, func(r *request) bool { return r.current }) &&
+		!slices.ContainsFunc(requests, func(r *request) bool { return r.letDown })
+}
+
+// planRequests puts one barrier ahead of all who need it, which may be a write that the pipeline has already. None may
+// rely on one from an earlier pipeline: a write may have been committed since.
+func (s *session) planRequests(p *pipeline, requests []*request, write *zkconn.Call) {
+	barrier := write
 	var unmeasured int64
 	for _, r := range requests {
 		if barrier == nil && (r.current || r.settled && !s.conn.Settled()) {
@@ -105,7 +112,14 @@ func (s *session) planRequests(p *pipeline, requests []*request) {
 			call = measuring.call()
 		}
 		p.add(call)
-		p.then(func() { s.finishRequest(r, call, barrier, measuring) })
+		p.then(func() {
+			if write != nil && write.Err != nil && (r.current || r.settled && !call.Settled) {
+				r.letDown = true
+				s.queue(&r.job)
+			} else {
+				s.finishRequest(r, call, barrier, measuring)
+			}
+		})
 	}
 }
 

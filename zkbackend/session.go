@@ -17,7 +17,7 @@ import (
 const closeSweep = 500 * time.Millisecond
 
 // A small batch is soon done, and so keeps the link and both ends busy at once. The bytes in flight pass a 10 Mbit/s link in 0.6 s.
-var limits = backendkit.Limits{Batches: 32, Eager: 2, BatchBytes: 128 << 10, Bytes: 768 << 10}
+var limits = backendkit.Limits{Batches: 32, Eager: 3, BatchBytes: 128 << 10, Bytes: 768 << 10}
 
 // session implements backend.Session. Its methods queue jobs, and each batch of jobs takes one round trip.
 type session struct {
