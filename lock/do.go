@@ -61,7 +61,8 @@ func (m *Manager) DoAll(ctx context.Context, names []string, work func(context.C
 	if err := lease.Err(); err != nil {
 		return err
 	}
-	return work(workCtx, lease)
+	m.book.Run(func() { err = work(workCtx, lease) })
+	return err
 }
 
 // RunSingleton runs work in one process at a time. It is Do, begun again after each loss, so it returns

@@ -88,8 +88,7 @@ func (m *Manager) Drain(ctx context.Context) error {
 //
 // A lock never passes on under running code: it is kept until its Do or RequestFunc function, or its actor's current
 // message, has returned. Close waits, while ctx lasts, for such functions and for guards and singletons to stop.
-// It waits neither for an owner's message nor for the actor that calls it, so any actor may.
-// A Do function that calls it must pass its own context.
+// It waits neither for an owner's message nor for the function or the actor that calls it, so any of them may.
 //
 // The error matches ctx's if something was still running, and ErrUnavailable if the backend could not be
 // told, in which case the locks pass on when the session times out.

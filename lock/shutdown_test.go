@@ -156,6 +156,26 @@ func TestCloseWaitsForDoAndFreesAllElse(t *testing.T) {
 	})
 }
 
+func TestShutdownInsideDoDoesNotWaitForItself(t *testing.T) {
+	onFake(t, func(t *testing.T, fake *memfake.Fake) {
+		m := newManager(t, fake)
+		other := startJob(t, m, "other")
+		time.AfterFunc(time.Minute, func() { other.finish <- nil })
+		must(t, m.Do(t.Context(), "x", func(context.Context, *lock.Lease) error {
+			start := time.Now()
+			if err := m.Drain(context.Background()); err == nil || time.Since(start) > 0 {
+				t.Errorf("Drain returned %v after %v", err, time.Since(start))
+			}
+			err := m.Close(context.Background())
+			equal(t, "tickets of the other function", len(fake.Tickets("other")), 0)
+			equal(t, "tickets of this one", len(fake.Tickets("x")), 1)
+			return err
+		}))
+		synctest.Wait()
+		equal(t, "left", fake.Counts(), memfake.Counts{})
+	})
+}
+
 func TestCloseWithADeadContextKeepsOnlyWhatRuns(t *testing.T) {
 	onFake(t, func(t *testing.T, fake *memfake.Fake) {
 		m := newManager(t, fake)
