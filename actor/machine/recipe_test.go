@@ -3,6 +3,7 @@ package machine_test
 import (
 	"testing"
 
+	"github.com/actorlock/actorlock/actor/machine"
 	"github.com/actorlock/actorlock/backend"
 )
 
@@ -88,14 +89,41 @@ func TestARequestThatMissesTheWindowWaitsForTheListing(t *testing.T) {
 		s.listed("@1 a1").nothing()
 		s.release(1).then("finish 1", "grant 2 token 1.1 on a1")
 		s.release(2).then("finish 2", "grant 3 token 1.2 on a1")
+		s.release(3).then("unwatch a1", "delete a1")
 	})
-	t.Run("but not for longer than a window", func(t *testing.T) {
+	t.Run("and has the tokens", func(t *testing.T) {
 		s := missed(t)
-		if left := s.machine.Reminder(); left != window/2 {
-			t.Fatalf("the reminder is in %v", left)
+		for id := 4; id <= backend.TokensPerPosition; id++ {
+			s.acquire(id).nothing()
 		}
+		s.acquire(backend.TokensPerPosition + 1).then("create a2")
+	})
+	t.Run("but not after an outage", func(t *testing.T) {
+		missed(t).interrupted().then("create a2")
+	})
+	t.Run("or for a later listing", func(t *testing.T) {
+		s := missed(t)
+		s.raise(1, 5, 0).nothing()
 		s.wait(window / 2)
-		s.acquire(4).then("create a2")
+		s.listed("@1 a1").then("list current", "create a2")
+	})
+	t.Run("or for one that was cancelled", func(t *testing.T) {
+		s := beginHolding(t)
+		s.wait(window)
+		s.acquire(2).then("create a2")
+		s.acquire(3).nothing()
+		s.wait(window - 1)
+		s.raise(1, 5, 0).then("list current")
+		s.release(1)
+		s.created("a2", "@7 a2")
+		s.wait(1)
+		s.acquire(4).then("create a3")
+	})
+	t.Run("or for longer than a window", func(t *testing.T) {
+		s := missed(t)
+		s.reminder(window / 2)
+		s.wait(window / 2)
+		s.step(machine.Elapsed{}).then("create a2")
 	})
 	t.Run("and a listing that is a window old lets nobody share", func(t *testing.T) {
 		s := missed(t)

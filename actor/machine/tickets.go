@@ -115,11 +115,11 @@ func (m *Machine) createIfNeeded() {
 	m.emit(Create{t.call, t.id, t.mode, t.data})
 }
 
-// gathering returns for how much longer the one unsent ticket stays so, for more requests to join it, or 0.
-// On a lock that changes hands all the time, a ticket for each would only lengthen the queue.
+// gathering returns for how much longer the one unsent ticket stays so, or 0. It may yet be needless, or more requests
+// may join it: on a lock that changes hands all the time, a ticket for each would only lengthen the queue.
 func (m *Machine) gathering() time.Duration {
-	if m.listing.Rigor == backend.Current && m.justMissed() != nil {
-		return max(0, m.window-m.since(m.listedAt)) // the listing may yet open a new window
+	if m.awaitsWindow() {
+		return max(0, m.window-m.since(m.listedAt))
 	}
 	if len(m.waiting) < busyWaiting || m.unsent.Len() != 1 || m.newest().mode.Permits > 0 {
 		return 0

@@ -23,7 +23,18 @@ func (m *Machine) reopen() {
 	}
 }
 
-// justMissed returns the unsent ticket, if only the window keeps its requests off a held one that others wait on too.
+// awaitsWindow reports whether requests came just too late for a window, while a listing that may open the next
+// was on its way.
+func (m *Machine) awaitsWindow() bool {
+	if m.listing.Call == 0 || m.listing.Rigor != backend.Current {
+		return false
+	}
+	late := m.justMissed()
+	return late != nil && m.listing.Call < late.askers[0].arrived
+}
+
+// justMissed returns the unsent ticket, if only the window keeps its requests off the held one. That must still have
+// requests to serve, or the lock would idle while they wait.
 func (m *Machine) justMissed() *ticket {
 	late := m.newest()
 	if len(m.held) == 0 || late.phase != unsent || late != m.nextInLine() {

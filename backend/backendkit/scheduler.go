@@ -40,10 +40,11 @@ func ListClass(rigor backend.Rigor) Class {
 // While several classes wait, they take turns to lead every fairTurn-th batch, so that none waits for ever.
 const fairTurn = 4
 
-// The moment of [Limits.Eager] grows with the calls in flight, so that a heavier load makes larger batches.
+// The wait of [Limits.Eager] grows with the calls in flight, so that a heavier load makes larger batches.
 const (
-	leastFillTime   = 400 * time.Microsecond
 	fillTimePerCall = 10 * time.Microsecond
+	leastFillTime   = 400 * time.Microsecond
+	mostFillTime    = 4 * time.Millisecond
 )
 
 // ErrCancelled is what a call reports if it was cancelled before it was sent. It matches [backend.ErrUnavailable].
@@ -56,8 +57,8 @@ type Limits struct {
 	Batches    int // in flight at once
 	Bytes      int // in flight at once: heartbeats wait behind these, so they must pass a slow link quickly
 
-	// While this many batches are in flight besides Inspection's, the next waits a moment for more calls, unless it has
-	// BatchCalls. Small batches cost a store more, but to wait for a reply would cost the callers up to a round trip.
+	// While this many batches are in flight besides Inspection's, the next waits 0.4 to 4 ms for more calls, unless it is
+	// full. Small batches cost a store more, but to wait for a reply would cost the callers up to a round trip.
 	Eager int
 }
 
@@ -74,7 +75,7 @@ type Sender[C any] struct {
 
 // A Scheduler sends a session's calls in batches, most urgent first, and in order within a class.
 //
-// A lone call goes at once. Calls that arrive while the limits are reached form the next batch, so batches grow
+// Within the limits a call goes at once. Calls that arrive while they are reached form the next batch, so batches grow
 // with the load. Nothing goes while the session is Connecting. When idle it has no goroutine.
 type Scheduler[C any] struct {
 	life   *Life
@@ -83,7 +84,7 @@ type Scheduler[C any] struct {
 
 	mu       sync.Mutex
 	queues   [classes]Queued[C] // the heads of rings
-	queued   int
+	queued   load
 	all      load
 	looking  load  // the part of all that is Inspection
 	holding  bool  // creations stay queued
@@ -95,7 +96,7 @@ type Scheduler[C any] struct {
 	overdue   bool        // it has fired
 }
 
-// A load is what is in flight.
+// A load is what is in flight, or queued.
 type load struct{ batches, calls, bytes int }
 
 // Queued is a call's place in a [Scheduler].
@@ -140,7 +141,8 @@ func (s *Scheduler[C]) enqueue(q *Queued[C], class Class, call C, steps *Steps[C
 		head := &s.queues[class]
 		q.call, q.prev, q.next = call, head.prev, head
 		q.prev.next, head.prev = q, q
-		s.queued++
+		s.queued.calls++
+		s.queued.bytes += q.size
 		s.wake()
 	}
 	s.mu.Unlock()
@@ -176,7 +178,8 @@ func (q *Queued[C]) Cancel() {
 func (q *Queued[C]) leave() (call C) {
 	q.prev.next, q.next.prev = q.next, q.prev
 	q.prev, q.next = nil, nil
-	q.scheduler.queued--
+	q.scheduler.queued.calls--
+	q.scheduler.queued.bytes -= q.size
 	call, q.call = q.call, call
 	return call
 }
@@ -224,11 +227,12 @@ func (s *Scheduler[C]) work() {
 		s.mu.Lock()
 		s.count(lead, -1, -len(batch), -bytes)
 	}
+	s.wake() // a batch that was full may have lost calls to Cancel, and needs its timer
 	s.mu.Unlock()
 }
 
-// growStack gives a new goroutine the stack that a client library and the callbacks will need. That is cheap now,
-// while there are no frames to move.
+// growStack gives a new goroutine a stack of 16 KiB, which a client library and the callbacks will need. That is cheap
+// now, while there are no frames to move. The index keeps the compiler from dropping the array.
 //
 //go:noinline
 func growStack(i int) byte {
@@ -244,8 +248,9 @@ func (s *Scheduler[C]) wake() {
 		s.starting = true
 		s.life.work.Go(s.work)
 	}
-	if s.fillTimer == nil && s.queued > 0 && s.filling() {
-		s.fillTimer = time.AfterFunc(max(leastFillTime, time.Duration(s.all.calls-s.looking.calls)*fillTimePerCall), s.stopFilling)
+	if s.fillTimer == nil && s.queued.calls > 0 && s.filling() {
+		wait := time.Duration(s.all.calls-s.looking.calls) * fillTimePerCall
+		s.fillTimer = time.AfterFunc(min(max(wait, leastFillTime), mostFillTime), s.stopFilling)
 	}
 }
 
@@ -287,7 +292,8 @@ func (s *Scheduler[C]) ready(class Class) bool {
 
 // filling reports whether the next batch waits for more calls.
 func (s *Scheduler[C]) filling() bool {
-	return s.all.batches-s.looking.batches >= s.limits.Eager && s.queued < s.limits.BatchCalls && !s.overdue
+	full := s.queued.calls >= s.limits.BatchCalls || s.queued.bytes >= s.limits.BatchBytes
+	return s.all.batches-s.looking.batches >= s.limits.Eager && !full && !s.overdue
 }
 
 func (s *Scheduler[C]) resetFilling() {

@@ -63,6 +63,16 @@ func (w *wire) want(batches string) {
 	}
 }
 
+func (w *wire) wantSoFar(batches int) {
+	w.t.Helper()
+	synctest.Wait()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.sent) != batches {
+		w.t.Errorf("sent %v so far, want %d batches", w.sent, batches)
+	}
+}
+
 func TestBatches(t *testing.T) {
 	type limits = backendkit.Limits
 	for _, test := range []struct {
@@ -115,6 +125,27 @@ func TestScheduler(t *testing.T) {
 		w.add("i1 i2")
 		w.add("h1")
 		w.want("0:i1 0:h1 1:i2")
+	})
+	bubble(t, "a batch that is full in bytes does not gather", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{BatchBytes: 4, Eager: 1})
+		w.add("c1 c2 c3 c4 c5")
+		w.life.Update(connect)
+		w.wantSoFar(2)
+		w.want("0:c1,c2 0:c3,c4 0:c5")
+	})
+	bubble(t, "a batch that is no longer full still goes", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{BatchCalls: 2, Batches: 2, Eager: 1})
+		w.life.Update(connect)
+		w.add("c1")
+		time.Sleep(time.Second / 2)
+		w.calls.HoldCreations(true)
+		last := w.add("c2 c3 c4 c5")
+		w.calls.HoldCreations(false)
+		synctest.Wait()
+		last.Cancel()
+		time.Sleep(time.Second * 3 / 4)
+		w.wantSoFar(3)
+		w.want("0:c1 0:c2,c3 1:c4")
 	})
 	bubble(t, "inspection does not make a hand-off gather", func(t *testing.T) {
 		w := newWire(t, backendkit.Limits{Eager: 1})
