@@ -14,10 +14,10 @@ import (
 	"github.com/actorlock/actorlock/backend/backendkit"
 )
 
-// etcd allows 128 operations in a transaction by default. A create has up to three, with two more nested in one, and a
-// read has up to two. The bytes of a write are under the 512 KiB that gRPC accepts whatever the server's own limit is.
+// etcd allows 128 operations in a transaction by default. A create has up to three, with two more nested in one, or
+// up to two conditions. A read has up to two. The bytes of a write are under the 512 KiB that gRPC accepts whatever the server's own limit is.
 var (
-	writeLimits = backendkit.Limits{BatchCalls: 42, Batches: 32, Eager: 2, Bytes: 256 << 10}
+	writeLimits = backendkit.Limits{BatchCalls: 42, Batches: 6, Eager: 2, LightLoad: 64, Bytes: 256 << 10}
 	readLimits  = backendkit.Limits{BatchCalls: 64, Batches: 128, Bytes: 512 << 10}
 )
 
@@ -46,6 +46,12 @@ func (s *session) commit(calls []*call) {
 
 // commitCreates commits a batch that has creates, and perhaps other writes.
 func (s *session) commitCreates(l *link, calls []*call) {
+	// A create that does not bet may be for the lock of one that does, and conditions cannot see the batch's own writes.
+	if slices.ContainsFunc(calls, func(c *call) bool { return c.creates() && c.bet == nil }) {
+		for _, c := range calls {
+			c.bet = nil
+		}
+	}
 	for {
 		revision, err := s.armGuard(l)
 		if err != nil {

@@ -85,6 +85,17 @@ func TestLockThatIsNotFreeAfterAll(t *testing.T) {
 			t.Errorf("the session goes on betting, after %d free locks", run)
 		}
 	})
+	t.Run("our own, in the same transaction", func(t *testing.T) {
+		c := afterFreeRun(t, config)
+		var reader, writer *drive.Call
+		c.together(func() {
+			reader = c.StartCreate(backend.NewTicket{Lock: "twice", ID: uuid.New(), Mode: backend.Mode{Shared: true}})
+			writer = c.startCreate("twice", nil)
+		})
+		if one, other := reader.Expect(nil).Tickets, writer.Expect(nil).Tickets; one[0] != other[0] {
+			t.Errorf("the queue is both %v and %v", one, other)
+		}
+	})
 	t.Run("a Mutex that cannot see us", func(t *testing.T) {
 		config := at(shared.Addr())
 		c := afterFreeRun(t, config)

@@ -182,7 +182,7 @@ func (c client) list(lock string) *drive.Call {
 func (c client) together(calls func()) {
 	busy, resume := make(chan error), make(chan struct{})
 	defer close(resume)
-	for range writeLimits.Batches {
+	for range writeLimits.LightLoad {
 		c.Delete(c.layout.queuePrefix("mine")+"none@1", func(err error) { busy <- err; <-resume })
 		wantErr(c.t, testenv.Receive(c.t, busy), backend.ErrGone)
 	}

@@ -11,8 +11,9 @@ import (
 	"github.com/actorlock/actorlock/internal/errs"
 )
 
-// A heartbeat waits behind at most Bytes, which is 0.2 s at 10 Mbit/s.
-var limits = backendkit.Limits{BatchCalls: 512, BatchBytes: 128 << 10, Batches: 8, Eager: 2, Bytes: 256 << 10}
+// A heartbeat waits behind at most Bytes, which is 0.2 s at 10 Mbit/s. It also waits for the commit of each batch
+// in turn, so with more of them a slow disk would cost the session.
+var limits = backendkit.Limits{BatchCalls: 512, BatchBytes: 128 << 10, Batches: 3, Bytes: 256 << 10}
 
 const callOverhead = 128 // bytes, with a short reply
 

@@ -56,6 +56,11 @@ func TestWhatLocksHasMeasuredIsNotMeasuredAgain(t *testing.T) {
 	t.Parallel()
 	d, wire, config := tapped(t)
 	held := succeeded(open(t, config).createMany("job%d", 10))
+	surveyed := func() map[string]*zk.Stat {
+		d.survey.mu.Lock()
+		defer d.survey.mu.Unlock()
+		return d.survey.stats
+	}
 	stats := func() int {
 		wire.take("")
 		var calls []*drive.Call
@@ -68,15 +73,15 @@ func TestWhatLocksHasMeasuredIsNotMeasuredAgain(t *testing.T) {
 		return len(slices.DeleteFunc(wire.take("/job"), func(r frame) bool { return r.opcode() != opExists }))
 	}
 	d.StartLocks("").Expect(nil)
-	d.surveyed.Store(&survey{d.surveyed.Load().stats, time.Now().Add(time.Hour)}) // however slow this machine is
+	d.survey.replace(surveyed(), time.Now().Add(time.Hour)) // however slow this machine is
 	if sent := stats(); sent != 0 {
 		t.Errorf("%d nodes were measured again", sent)
 	}
-	d.StartLocks("").Expect(nil)
-	testenv.Until(t, "the survey is forgotten", func() bool { return d.surveyed.Load() == nil })
 	if sent := stats(); sent != 2*len(held) {
-		t.Errorf("%d nodes were measured, of %d", sent, 2*len(held))
+		t.Errorf("the second time, %d nodes were measured, of %d", sent, 2*len(held))
 	}
+	d.StartLocks("").Expect(nil)
+	testenv.Until(t, "the survey is forgotten", func() bool { return surveyed() == nil })
 }
 
 type lastOpened struct {

@@ -160,6 +160,40 @@ func TestDirectoriesInUseDoNotMakeTheSweepGoOneByOne(t *testing.T) {
 	}
 }
 
+func TestASweepWhoseReplyIsLostSparesWhatWasMadeSince(t *testing.T) {
+	t.Parallel()
+	const names, connectionLoss = 40, -4
+	maker, wire, config := tapped(t)
+	client := plainClient(t, config.Servers[0])
+	makeNodes(t, client, config.Root)
+	held, remade := succeeded(maker.createMany("job%d", names)), make(chan error, 1)
+	var lost atomic.Bool
+	wire.rewrite(func(request, reply frame) frame {
+		if !request.has("/job") || request.has("-lock-") || lost.Swap(true) {
+			return reply
+		}
+		var nodes []any
+		for i := range names {
+			nodes = append(nodes, &zk.CreateRequest{Path: config.Root + "/job" + strconv.Itoa(i), Acl: openACL})
+		}
+		_, err := client.Multi(nodes...)
+		remade <- err
+		return reply.failed(connectionLoss)
+	})
+	gathered(maker, func() {
+		for _, ticket := range held {
+			maker.StartDelete(ticket.Key)
+		}
+	})
+	must(t, testenv.Receive(t, remade))
+	testenv.Until(t, "the session has a new connection", func() bool { connection, _ := maker.conn.Reported(); return connection > 1 })
+	maker.cycle("sign")
+	testenv.Until(t, "a later sweep is done", func() bool { return !exists(t, client, config.Root+"/sign") })
+	if left := children(t, client, config.Root); len(left) != names {
+		t.Errorf("of another program's %d nodes, %d are left", names, len(left))
+	}
+}
+
 func TestDirectoryDeletedOverAndOver(t *testing.T) {
 	t.Parallel()
 	config := configFor(sharedServer(t).Addr())

@@ -18,21 +18,6 @@ func (s *session) Locks(prefix string, done func([]string, error)) (cancel func(
 	return cancel
 }
 
-// surveyLife is how long a survey's sizes are trusted.
-const surveyLife = 2 * time.Second
-
-// A survey is what Locks saw of each node. Callers go on to inspect those locks, and need not measure them again.
-type survey struct {
-	stats map[string]*zk.Stat
-	made  time.Time
-}
-
-func (s *session) forgetOldSurvey() {
-	if last := s.surveyed.Load(); last != nil && time.Since(last.made) > surveyLife {
-		s.surveyed.CompareAndSwap(last, nil)
-	}
-}
-
 // A branch is a node that may be a ticket, or lead to locks.
 type branch struct {
 	path string
@@ -50,7 +35,7 @@ func (s *session) findLocks(ctx context.Context, prefix string) (locks []string,
 	fatal := func(r *request) bool {
 		return r.err != nil && !errors.Is(r.err, zk.ErrNoNode) && (r.path == top || !errors.Is(r.err, zk.ErrNoAuth))
 	}
-	seen := map[string]*zk.Stat{}
+	seen, began := map[string]*zk.Stat{}, time.Now()
 	for level := []branch{{path: top}}; len(level) > 0; {
 		var stats, lists []*request
 		var next []branch
@@ -86,7 +71,7 @@ func (s *session) findLocks(ctx context.Context, prefix string) (locks []string,
 		}
 		level = next
 	}
-	s.surveyed.Store(&survey{seen, time.Now()})
+	s.survey.replace(seen, began)
 	slices.Sort(locks)
 	return slices.Compact(locks), nil
 }

@@ -35,7 +35,7 @@ func (p *pipeline) add(calls ...*zkconn.Call) { p.calls = append(p.calls, calls.
 func (p *pipeline) then(finish func())        { p.after = append(p.after, finish) }
 
 // send takes one round trip. Watches and reads go first, so that they do not wait for the writes to reach a disk.
-// But reads that need a write ahead of them use the batch's own, as the listing that follows a release does.
+// But if a read needs a write ahead of it anyway, as the listing after a release does, the batch's own writes go first.
 func (s *session) send(batch []*job) {
 	var p pipeline
 	var writes []*write

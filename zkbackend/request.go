@@ -27,10 +27,10 @@ type request struct {
 	data, reply int                // bytes, besides the usual ones
 	measure     func(*zk.Stat) int // gives reply, if that is not known
 
-	settled bool // must see all that this session did on earlier connections
-	current bool // must see every write that was committed before it began
-	letDown bool // has followed a write that failed, and so proved nothing
-	grants  bool // is a listing whose Position may become a token
+	settled         bool // must see all that this session did on earlier connections
+	current         bool // must see every write that was committed before it began
+	needsOwnBarrier bool // has followed a write that failed, and so proved nothing
+	grants          bool // is a listing whose Position may become a token
 
 	stat  *zk.Stat // from the reply
 	names []string // from the reply to a listing
@@ -39,8 +39,10 @@ type request struct {
 
 // start queues a request. done gets the server's verdict, or one of package backend's errors.
 func (s *session) start(r *request, class backendkit.Class, done func(error)) (cancel func()) {
-	if last := s.surveyed.Load(); r.measure != nil && last != nil && last.stats[r.path] != nil {
-		r.reply, r.measure = r.measure(last.stats[r.path]), nil
+	if r.measure != nil {
+		if stat := s.survey.take(r.path); stat != nil {
+			r.reply, r.measure = r.measure(stat), nil
+		}
 	}
 	r.class, r.size, r.done, r.request = class, callOverhead+len(r.path)+r.data+r.reply, done, r
 	s.queue(&r.job)
@@ -82,13 +84,13 @@ func (r *request) call() *zkconn.Call {
 // mayFollowWrites reports whether requests need a barrier, and may take the chance that another's write serves as one.
 func mayFollowWrites(requests []*request) bool {
 	return slices.ContainsFunc(requests, func(r *request) bool { return r.current }) &&
-		!slices.ContainsFunc(requests, func(r *request) bool { return r.letDown })
+		!slices.ContainsFunc(requests, func(r *request) bool { return r.needsOwnBarrier })
 }
 
-// planRequests puts one barrier ahead of all who need it, which may be a write that the pipeline has already. None may
+// planRequests puts one barrier ahead of all who need it, or borrows a write that the pipeline has already. None may
 // rely on one from an earlier pipeline: a write may have been committed since.
-func (s *session) planRequests(p *pipeline, requests []*request, write *zkconn.Call) {
-	barrier := write
+func (s *session) planRequests(p *pipeline, requests []*request, borrowed *zkconn.Call) {
+	barrier := borrowed
 	var unmeasured int64
 	for _, r := range requests {
 		if barrier == nil && (r.current || r.settled && !s.conn.Settled()) {
@@ -113,8 +115,8 @@ func (s *session) planRequests(p *pipeline, requests []*request, write *zkconn.C
 		}
 		p.add(call)
 		p.then(func() {
-			if write != nil && write.Err != nil && (r.current || r.settled && !call.Settled) {
-				r.letDown = true
+			if borrowed != nil && borrowed.Err != nil && (r.current || r.settled && !call.Settled) {
+				r.needsOwnBarrier = true
 				s.queue(&r.job)
 			} else {
 				s.finishRequest(r, call, barrier, measuring)

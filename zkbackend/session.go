@@ -16,8 +16,8 @@ import (
 // closeSweep is the longest that Close puts off giving up the locks, to delete idle directories.
 const closeSweep = 500 * time.Millisecond
 
-// A small batch is soon done, and so keeps the link and both ends busy at once. The bytes in flight pass a 10 Mbit/s link in 0.6 s.
-var limits = backendkit.Limits{Batches: 32, Eager: 3, BatchBytes: 128 << 10, Bytes: 768 << 10}
+// Few batches make large transactions, which cost the server least. The bytes pass a 10 Mbit/s link in 0.6 s.
+var limits = backendkit.Limits{Batches: 8, Eager: 2, LightLoad: 64, BatchBytes: 384 << 10, Bytes: 768 << 10}
 
 // session implements backend.Session. Its methods queue jobs, and each batch of jobs takes one round trip.
 type session struct {
@@ -29,7 +29,7 @@ type session struct {
 	ledger  ledger
 	swept   chan struct{} // closed after the last sweep
 
-	surveyed   atomic.Pointer[survey]
+	survey     survey
 	unmeasured atomic.Int64 // requests in flight whose reply's size is not known
 }
 

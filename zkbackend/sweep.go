@@ -16,6 +16,10 @@ const (
 	// sweepInterval makes an idle directory last between one and two intervals, in case its lock is used again.
 	sweepInterval = 500 * time.Millisecond
 	maxPeriod     = 32
+
+	// Each retry of a sweep's transaction is this much smaller, until it is cheaper to look at each directory.
+	retryDivisor = 6
+	leastRetry   = 3
 )
 
 // A leftover is a directory that we made and no longer use. Nobody else will delete it, since a client cannot tell
@@ -39,7 +43,7 @@ func (s *session) sweepRegularly() {
 			return
 		case <-ticks:
 		}
-		s.forgetOldSurvey()
+		s.survey.expire()
 		var due, later []leftover
 		for _, dir := range append(left, s.ledger.retire(false)...) {
 			if n%max(dir.period, 1) == 0 && s.Status().State == backend.Live {
@@ -65,8 +69,10 @@ func (s *session) sweep(directories []leftover) (left []leftover) {
 			}
 		}
 		// One directory that is in use spoils its transaction, so the rest try again in smaller ones.
-		for size := len(likely); size > 0 && len(likely) > 0; size /= 8 {
-			likely = s.sweepTogether(likely, size)
+		for size := max(len(likely), leastRetry); size >= leastRetry; size /= retryDivisor {
+			var unclear []leftover
+			likely, unclear = s.sweepTogether(likely, size)
+			doubtful = append(doubtful, unclear...)
 		}
 		left = append(left, s.sweepSingly(slices.SortedStableFunc(slices.Values(append(likely, doubtful...)), childrenFirst))...)
 	}
@@ -75,8 +81,9 @@ func (s *session) sweep(directories []leftover) (left []leftover) {
 
 func childrenFirst(a, b leftover) int { return cmp.Compare(len(b.path), len(a.path)) }
 
-// sweepTogether deletes directories in transactions of a size, and returns those of the transactions that failed.
-func (s *session) sweepTogether(directories []leftover, size int) (failed []leftover) {
+// sweepTogether deletes directories in transactions of a size. It returns those that one in use has kept, and those
+// of any other failure. The latter may have gone, and their paths may be another program's by now.
+func (s *session) sweepTogether(directories []leftover, size int) (kept, unclear []leftover) {
 	groups := slices.Collect(slices.Chunk(directories, size))
 	calls := make([]*zkconn.Call, len(groups))
 	for i, group := range groups {
@@ -88,11 +95,13 @@ func (s *session) sweepTogether(directories []leftover, size int) (failed []left
 	}
 	s.conn.Do(calls...)
 	for i, call := range calls {
-		if call.Err != nil {
-			failed = append(failed, groups[i]...)
+		if errors.Is(call.Err, zk.ErrNotEmpty) {
+			kept = append(kept, groups[i]...)
+		} else if call.Err != nil {
+			unclear = append(unclear, groups[i]...)
 		}
 	}
-	return failed
+	return kept, unclear
 }
 
 // sweepSingly looks before it deletes, since even a delete that fails costs the servers a write.

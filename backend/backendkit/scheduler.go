@@ -40,12 +40,8 @@ func ListClass(rigor backend.Rigor) Class {
 // While several classes wait, they take turns to lead every fairTurn-th batch, so that none waits for ever.
 const fairTurn = 4
 
-// The wait of [Limits.Eager] grows with the calls in flight, so that a heavier load makes larger batches.
-const (
-	fillTimePerCall = 10 * time.Microsecond
-	leastFillTime   = 400 * time.Microsecond
-	mostFillTime    = 4 * time.Millisecond
-)
+// fillTime is the wait of [Limits.LightLoad].
+const fillTime = 400 * time.Microsecond
 
 // ErrCancelled is what a call reports if it was cancelled before it was sent. It matches [backend.ErrUnavailable].
 var ErrCancelled = errors.WithMessage(backend.ErrUnavailable, "cancelled before it was sent")
@@ -57,9 +53,12 @@ type Limits struct {
 	Batches    int // in flight at once
 	Bytes      int // in flight at once: heartbeats wait behind these, so they must pass a slow link quickly
 
-	// While this many batches are in flight besides Inspection's, the next waits 0.4 to 4 ms for more calls, unless it is
-	// full. Small batches cost a store more, but to wait for a reply would cost the callers up to a round trip.
+	// While this many batches are in flight besides Inspection's, the next waits until it is full.
+	// Small batches cost a store more.
 	Eager int
+	// While fewer calls than LightLoad are in flight besides Inspection's, Batches and Eager hold a batch back for
+	// only 0.4 ms. So a burst of that many takes one round trip, however it is cut into batches.
+	LightLoad int
 }
 
 // A Sender is what a [Scheduler] needs of a backend whose calls have type C. Its functions run with no mutex held,
@@ -227,7 +226,7 @@ func (s *Scheduler[C]) work() {
 		s.mu.Lock()
 		s.count(lead, -1, -len(batch), -bytes)
 	}
-	s.wake() // a batch that was full may have lost calls to Cancel, and needs its timer
+	s.wake() // the load may have become light
 	s.mu.Unlock()
 }
 
@@ -248,9 +247,8 @@ func (s *Scheduler[C]) wake() {
 		s.starting = true
 		s.life.work.Go(s.work)
 	}
-	if s.fillTimer == nil && s.queued.calls > 0 && s.filling() {
-		wait := time.Duration(s.all.calls-s.looking.calls) * fillTimePerCall
-		s.fillTimer = time.AfterFunc(min(max(wait, leastFillTime), mostFillTime), s.stopFilling)
+	if s.fillTimer == nil && s.queued.calls > 0 && s.lightLoad() && !s.hasPlace() {
+		s.fillTimer = time.AfterFunc(fillTime, s.stopFilling)
 	}
 }
 
@@ -284,17 +282,21 @@ func (s *Scheduler[C]) readyClasses() (n int) {
 
 // ready asks only for some room, not enough for the first call: small calls could keep a large one out for ever.
 func (s *Scheduler[C]) ready(class Class) bool {
-	if class == Inspection && s.looking.batches >= max(1, s.limits.Batches/2) {
+	if class == Inspection && s.looking.batches >= s.inspectionBatches() {
 		return false
 	}
-	return s.next(class) != nil && s.all.batches < s.limits.Batches && s.room(class) > 0 && !s.filling()
+	return s.next(class) != nil && s.room(class) > 0 && (s.hasPlace() || s.overdue && s.lightLoad())
 }
 
-// filling reports whether the next batch waits for more calls.
-func (s *Scheduler[C]) filling() bool {
+func (s *Scheduler[C]) inspectionBatches() int { return max(1, s.limits.Batches/2) }
+
+// hasPlace reports whether Batches and Eager let the next batch go.
+func (s *Scheduler[C]) hasPlace() bool {
 	full := s.queued.calls >= s.limits.BatchCalls || s.queued.bytes >= s.limits.BatchBytes
-	return s.all.batches-s.looking.batches >= s.limits.Eager && !full && !s.overdue
+	return s.all.batches < s.limits.Batches && (full || s.all.batches-s.looking.batches < s.limits.Eager)
 }
+
+func (s *Scheduler[C]) lightLoad() bool { return s.all.calls-s.looking.calls < s.limits.LightLoad }
 
 func (s *Scheduler[C]) resetFilling() {
 	if s.fillTimer != nil {
@@ -333,6 +335,9 @@ func (s *Scheduler[C]) chooseLead() Class {
 // take fills a batch from lead, and then from the other classes that may share it.
 func (s *Scheduler[C]) take(lead Class, batch []C) (_ []C, bytes int) {
 	room := min(s.room(lead), s.limits.BatchBytes)
+	if lead == Inspection { // with several batches in flight, the link and both ends work at once
+		room = min(room, s.limits.Bytes/2/min(s.inspectionBatches(), 4))
+	}
 	for _, class := range [...]Class{lead, HandOff, Upkeep, Creation} {
 		for q := s.next(class); q != nil; q = s.next(class) {
 			if len(batch) > 0 && (len(batch) == s.limits.BatchCalls || q.size > room-bytes) {

@@ -83,11 +83,14 @@ func TestBatches(t *testing.T) {
 		{"no limits", limits{}, "c1 c2 c3", "0:c1,c2,c3"},
 		{"most urgent first", limits{Batches: 1}, "i1 c1 u1 h1 c2 h2", "0:h1,h2,u1,c1,c2 1:i1"},
 		{"calls in a batch", limits{BatchCalls: 2, Batches: 2}, "c1 c2 c3 c4 c5", "0:c1,c2 0:c3,c4 1:c5"},
+		{"only full batches pass the eager ones", limits{BatchCalls: 2, Eager: 1}, "c1 c2 c3 c4 c5", "0:c1,c2 0:c3,c4 1:c5"},
+		{"or those full in bytes", limits{BatchBytes: 4, Eager: 1}, "c1 c2 c3 c4 c5", "0:c1,c2 0:c3,c4 1:c5"},
 		{"bytes in a batch", limits{BatchBytes: 4, Batches: 1}, "c1 c2 c3 c-large c4", "0:c1,c2 1:c3 2:c-large 3:c4"},
 		{"bytes in flight", limits{BatchCalls: 2, Bytes: 6}, "c1 c2 c3 c4", "0:c1,c2 0:c3 1:c4"},
 		{"a large call is not kept out", limits{Bytes: 4}, "h1 c-large c2", "0:h1 0:c-large 1:c2"},
 		{"inspection has half the batches", limits{BatchCalls: 1, Batches: 4}, "i1 i2 i3", "0:i1 0:i2 1:i3"},
-		{"inspection has half the bytes", limits{Bytes: 8}, "i1 i2 i3", "0:i1,i2 1:i3"},
+		{"inspection has half the bytes", limits{Batches: 2, Bytes: 8}, "i1 i2 i3", "0:i1,i2 1:i3"},
+		{"in up to four parts", limits{Bytes: 32}, "i1 i2 i3 i4 i5 i6 i7 i8 i9", "0:i1,i2 0:i3,i4 0:i5,i6 0:i7,i8 1:i9"},
 	} {
 		bubble(t, test.name, func(t *testing.T) {
 			w := newWire(t, test.limits)
@@ -107,8 +110,8 @@ func TestScheduler(t *testing.T) {
 		w.add("h1")
 		w.want("0:c1 1:h1,c2,c3")
 	})
-	bubble(t, "past the eager batches, calls gather for a moment and not for a round trip", func(t *testing.T) {
-		w := newWire(t, backendkit.Limits{BatchCalls: 3, Batches: 4, Eager: 1})
+	bubble(t, "under a light load, calls gather for a moment and not for a round trip", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{BatchCalls: 3, Batches: 2, Eager: 1, LightLoad: 7})
 		w.life.Update(connect)
 		for _, calls := range []string{"c1", "c2", "c3", "c4", "c5", "c6"} {
 			w.add(calls)
@@ -126,15 +129,8 @@ func TestScheduler(t *testing.T) {
 		w.add("h1")
 		w.want("0:i1 0:h1 1:i2")
 	})
-	bubble(t, "a batch that is full in bytes does not gather", func(t *testing.T) {
-		w := newWire(t, backendkit.Limits{BatchBytes: 4, Eager: 1})
-		w.add("c1 c2 c3 c4 c5")
-		w.life.Update(connect)
-		w.wantSoFar(2)
-		w.want("0:c1,c2 0:c3,c4 0:c5")
-	})
-	bubble(t, "a batch that is no longer full still goes", func(t *testing.T) {
-		w := newWire(t, backendkit.Limits{BatchCalls: 2, Batches: 2, Eager: 1})
+	bubble(t, "a batch goes once the load has become light", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{BatchCalls: 2, Batches: 2, Eager: 1, LightLoad: 3})
 		w.life.Update(connect)
 		w.add("c1")
 		time.Sleep(time.Second / 2)
@@ -147,13 +143,22 @@ func TestScheduler(t *testing.T) {
 		w.wantSoFar(3)
 		w.want("0:c1 0:c2,c3 1:c4")
 	})
+	bubble(t, "a light load does not keep inspection out", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{Batches: 2, LightLoad: 8})
+		w.life.Update(connect)
+		for _, call := range []string{"c1", "c2", "c3", "i1"} {
+			w.add(call)
+			time.Sleep(time.Millisecond)
+		}
+		w.want("0:c1 0:c2 0:c3 0:i1")
+	})
 	bubble(t, "inspection does not make a hand-off gather", func(t *testing.T) {
 		w := newWire(t, backendkit.Limits{Eager: 1})
 		w.life.Update(connect)
 		for _, calls := range []string{"i1", "h1", "h2", "h3"} {
 			w.add(calls)
 		}
-		w.want("0:i1 0:h1 0:h2,h3")
+		w.want("0:i1 0:h1 1:h2,h3")
 	})
 	bubble(t, "a call is cancelled at the step that it has reached", func(t *testing.T) {
 		w := newWire(t, backendkit.Limits{Batches: 1})
