@@ -57,7 +57,8 @@ type Limits struct {
 	// Small batches cost a store more.
 	Eager int
 	// While fewer calls than LightLoad are in flight besides Inspection's, Batches and Eager hold a batch back for
-	// only 0.4 ms. So a burst of that many takes one round trip, however it is cut into batches.
+	// only 0.4 ms. So a burst of that many takes one round trip, however it is cut into batches. Below a sixteenth of
+	// it nothing waits, as the few calls of one busy lock have no others to wait for.
 	LightLoad int
 }
 
@@ -290,8 +291,11 @@ func (s *Scheduler[C]) ready(class Class) bool {
 
 func (s *Scheduler[C]) inspectionBatches() int { return max(1, s.limits.Batches/2) }
 
-// hasPlace reports whether Batches and Eager let the next batch go.
+// hasPlace reports whether the next batch may go with no wait.
 func (s *Scheduler[C]) hasPlace() bool {
+	if s.all.calls-s.looking.calls < s.limits.LightLoad/16 {
+		return true
+	}
 	full := s.queued.calls >= s.limits.BatchCalls || s.queued.bytes >= s.limits.BatchBytes
 	return s.all.batches < s.limits.Batches && (full || s.all.batches-s.looking.batches < s.limits.Eager)
 }

@@ -143,6 +143,14 @@ func TestScheduler(t *testing.T) {
 		w.wantSoFar(3)
 		w.want("0:c1 0:c2,c3 1:c4")
 	})
+	bubble(t, "the first few calls do not gather", func(t *testing.T) {
+		w := newWire(t, backendkit.Limits{Batches: 1, LightLoad: 48})
+		w.life.Update(connect)
+		for _, call := range []string{"c1", "u1", "h1", "h2", "h3"} {
+			w.add(call)
+		}
+		w.want("0:c1 0:u1 0:h1 0:h2,h3")
+	})
 	bubble(t, "a light load does not keep inspection out", func(t *testing.T) {
 		w := newWire(t, backendkit.Limits{Batches: 2, LightLoad: 8})
 		w.life.Update(connect)
