@@ -56,8 +56,9 @@ func TestAListingThatShowsNoWaiterOpensANewWindow(t *testing.T) {
 		s.listed("@1 a1").nothing()
 		s.wait(window*3/4 - 1)
 		s.acquire(5).then("list current")
-		s.wait(window)
-		s.acquire(6).then("create a2")
+		s.wait(1)
+		s.acquire(6).nothing()
+		s.listed("@2 a1 x").then("create a2")
 	})
 	t.Run("but not if it shows one", func(t *testing.T) {
 		s := halfway(t)
