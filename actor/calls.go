@@ -55,10 +55,10 @@ func (a *lockActor) call(effect machine.Effect) {
 	case machine.List:
 		a.list(e.Call, func(s backend.Session, done listed) func() { return s.List(a.name, e.Rigor, done) })
 	case machine.Verify:
-		session.Do(a.session(), func(s backend.Session, done ended) func() { s.Verify(e.Key, done); return nil },
+		a.session().Do(func(s backend.Session, done ended) func() { s.Verify(e.Key, done); return nil },
 			func(err error) { a.send(machine.Verified{Call: e.Call, Err: err}) })
 	case machine.Delete:
-		session.Do(a.session(), func(s backend.Session, done ended) func() { s.Delete(e.Key, done); return nil },
+		a.session().Do(func(s backend.Session, done ended) func() { s.Delete(e.Key, done); return nil },
 			func(err error) { a.send(machine.Deleted{Call: e.Call, Err: err}) })
 	case machine.WatchQueue:
 		a.watch(e.Call, func(s backend.Session, done ended) func() { return s.WatchQueue(a.name, e.Position, done) })
@@ -78,7 +78,7 @@ func (a *lockActor) call(effect machine.Effect) {
 
 func (a *lockActor) list(call machine.Call, start session.Start[backend.Queue]) {
 	s := a.session()
-	cancel := session.Call(s, start, func(queue backend.Queue, err error) {
+	cancel := s.Call(start, func(queue backend.Queue, err error) {
 		if errors.Is(err, backend.ErrSessionFull) {
 			s.Full()
 		}
@@ -88,7 +88,7 @@ func (a *lockActor) list(call machine.Call, start session.Start[backend.Queue]) 
 }
 
 func (a *lockActor) watch(call machine.Call, start func(backend.Session, ended) func()) {
-	cancel := session.Do(a.session(), start, func(err error) { a.send(reply{call, machine.Woken{Call: call, Err: err}}) })
+	cancel := a.session().Do(start, func(err error) { a.send(reply{call, machine.Woken{Call: call, Err: err}}) })
 	a.calls = append(a.calls, pendingCall{call: call, cancel: cancel})
 }
 

@@ -77,7 +77,7 @@ func everyContenderRuns(t *testing.T, s server, l link, r row) {
 	small := r.workload
 	small.sessions, small.workers = min(small.sessions, 2), min(small.workers, 2)
 	for i, c := range r.cells {
-		turn := turn{contender: c.contender, workload: small, link: l, timing: timing{work: workUnderLock, window: 20 * time.Millisecond}}
+		turn := turn{contender: c.contender, workload: small, link: l, work: workUnderLock, window: 20 * time.Millisecond}
 		measured, err := turn.take(s)
 		for errors.Is(err, errEmptyWindow) && turn.window < patience { // the machine is busy
 			turn.window *= 4

@@ -123,7 +123,7 @@ func warmUp(s server, rows []row, o options) error {
 		for i := range own {
 			own[i].window = o.jit / 2 / time.Duration(len(own))
 		}
-		for _, t := range slices.Insert(own, 0, turn{contender: own[0].contender, workload: wide, timing: timing{window: o.jit / 2}}) {
+		for _, t := range slices.Insert(own, 0, turn{contender: own[0].contender, workload: wide, window: o.jit / 2}) {
 			t.link, t.work = link{addr: s.addr()}, o.work
 			if _, err := t.take(s); err != nil && !errors.Is(err, errEmptyWindow) {
 				return errors.WithMessagef(err, "warm up with %s on %s", name, t.workload.name)

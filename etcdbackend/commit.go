@@ -167,7 +167,7 @@ func (s *session) txn(l *link, request *pb.TxnRequest, limit time.Duration) (*pb
 	ctx, cancel := context.WithCancel(s.life.Context())
 	defer cancel()
 	timeout := time.AfterFunc(limit, cancel)
-	reply, err := unary(ctx, l, l.kv.Txn, request)
+	reply, err := l.unary(ctx, l.kv.Txn, request)
 	switch late := !timeout.Stop(); {
 	case errors.Is(err, rpctypes.ErrGRPCLeaseNotFound):
 		s.expire()

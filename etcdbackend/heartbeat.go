@@ -134,7 +134,7 @@ func (s *session) adopt(l *link) (r *route) {
 // was no successor, and any later one starts the count afresh.
 func (s *session) prove(ctx context.Context, l *link, grant bool) error {
 	if grant {
-		_, err := unary(ctx, l, l.leases.LeaseGrant, &pb.LeaseGrantRequest{ID: s.lease, TTL: int64(s.SessionTimeout / time.Second)})
+		_, err := l.unary(ctx, l.leases.LeaseGrant, &pb.LeaseGrantRequest{ID: s.lease, TTL: int64(s.SessionTimeout / time.Second)})
 		if err != nil && !errors.Is(err, rpctypes.ErrGRPCLeaseExist) {
 			return errors.Wrap(err, "open a session")
 		}
@@ -147,7 +147,7 @@ func (s *session) prove(ctx context.Context, l *link, grant bool) error {
 	if err != nil {
 		return errors.Wrap(err, "renew the session")
 	}
-	read, err := unary(ctx, l, l.kv.Range, &pb.RangeRequest{Key: []byte(s.guard.key), CountOnly: true})
+	read, err := l.unary(ctx, l.kv.Range, &pb.RangeRequest{Key: []byte(s.guard.key), CountOnly: true})
 	if err != nil {
 		return errors.Wrapf(err, "read %q", s.guard.key)
 	}

@@ -234,6 +234,6 @@ func TestRestoredClusterGetsANewLogin(t *testing.T) {
 	b.login.headers.Store(newHeaders(rpctypes.TokenFieldNameGRPC, "from-a-longer-log.1000000"))
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
-	_, _ = unary(ctx, l, l.kv.Range, &pb.RangeRequest{Key: []byte(config.Root)})
+	_, _ = l.unary(ctx, l.kv.Range, &pb.RangeRequest{Key: []byte(config.Root)})
 	openOn(t, b).create("a")
 }

@@ -65,7 +65,7 @@ func FuzzNamesNeverShareAQueue(f *testing.F) {
 		if a == "" {
 			t.Skip()
 		}
-		want := storedTicket{Ticket: backend.Ticket{ID: uuid.New(), Mode: backend.Mode{Shared: true}}, lock: a, payload: []byte(b), inline: true}
+		want := storedTicket{ID: uuid.New(), Mode: backend.Mode{Shared: true}, lock: a, payload: []byte(b), inline: true}
 		if kind != 1 {
 			want.Mode = backend.Mode{Permits: int(kind)}
 		}

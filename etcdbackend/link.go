@@ -43,7 +43,7 @@ type link struct {
 	proof proof  // from the latest
 }
 
-// newLink does not wait for the connection.
+// newLink does no I/O: the first request connects.
 func (st *store) newLink(ctx context.Context, member int, connectTimeout time.Duration) (l *link, err error) {
 	l = &link{store: st, member: member, made: time.Now()}
 	l.inUse, l.retire = context.WithCancel(ctx)
@@ -53,11 +53,11 @@ func (st *store) newLink(ctx context.Context, member int, connectTimeout time.Du
 	}
 	// gRPC reads its target as a URL, in which an IPv6 zone must be escaped.
 	target := url.URL{Scheme: "passthrough", Path: "/" + st.Endpoints[member]}
-	l.conn, err = grpc.Dial(target.String(),
+	l.conn, err = grpc.NewClient(target.String(),
 		grpc.WithTransportCredentials(tappedCredentials{security, l}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		grpc.WithInitialWindowSize(flowWindow), grpc.WithInitialConnWindowSize(flowWindow),
+		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow),
 		grpc.WithReadBufferSize(bufferSize), grpc.WithWriteBufferSize(bufferSize))
 	l.kv, l.leases = pb.NewKVClient(l.conn), pb.NewLeaseClient(l.conn)
 	return l, errors.WithStack(err)
@@ -108,8 +108,8 @@ func (c tappedConn) Read(p []byte) (int, error) {
 }
 
 // unary makes one authorized call of a stub's method.
-func unary[Request, Reply any](
-	ctx context.Context, l *link, method func(context.Context, Request, ...grpc.CallOption) (Reply, error), request Request,
+func (l *link) unary[Request, Reply any](
+	ctx context.Context, method func(context.Context, Request, ...grpc.CallOption) (Reply, error), request Request,
 ) (reply Reply, err error) {
 	err = l.authorized(ctx, func(ctx context.Context) (err error) {
 		reply, err = method(ctx, request)

@@ -38,7 +38,7 @@ func (s *session) learnQuota(creates []*call) {
 	if err == nil && s.quota.Load() == 0 {
 		ctx, cancel := context.WithTimeout(s.life.Context(), s.timeout())
 		defer cancel()
-		switch _, err = unary(ctx, l, pb.NewAuthClient(l.conn).RoleList, &pb.AuthRoleListRequest{}); {
+		switch _, err = l.unary(ctx, pb.NewAuthClient(l.conn).RoleList, &pb.AuthRoleListRequest{}); {
 		case err == nil:
 			s.quota.Store(maxTickets)
 		case errors.Is(err, rpctypes.ErrGRPCPermissionDenied):

@@ -157,7 +157,7 @@ func (s *session) Close(ctx context.Context) error {
 }
 
 func (s *session) revoke(ctx context.Context, l *link) error {
-	_, err := unary(ctx, l, l.leases.LeaseRevoke, &pb.LeaseRevokeRequest{ID: s.lease})
+	_, err := l.unary(ctx, l.leases.LeaseRevoke, &pb.LeaseRevokeRequest{ID: s.lease})
 	if errors.Is(err, rpctypes.ErrGRPCLeaseNotFound) {
 		return nil
 	}

@@ -36,8 +36,7 @@ func TestMetricsAndLogs(t *testing.T) {
 		client.Expire()
 		acquire(t, m, "orders")
 		begin(t.Context(), m, "orders")
-		time.Sleep(2 * time.Second)
-		synctest.Wait()
+		synctest.Sleep(2 * time.Second)
 
 		var collected metricdata.ResourceMetrics
 		must(t, reader.Collect(t.Context(), &collected))

@@ -93,8 +93,7 @@ func TestSingletonStopsBeforeItsLockIsGivenUp(t *testing.T) {
 				rival.granted(t)
 				equal(t, "time until the lock passed on", time.Since(start), 10*time.Second)
 
-				time.Sleep(time.Minute)
-				synctest.Wait()
+				synctest.Sleep(time.Minute)
 				equal(t, "contends again", len(fake.Tickets("x")) == 2, name == "instance stops")
 			})
 		})

@@ -20,7 +20,7 @@ type heldCall struct {
 }
 
 // call sends apply to the store, and reports its result to done. cancel drops the call if it is still held.
-func call[R any](s *session, done func(R, error), apply func() (R, error)) (cancel func()) {
+func (s *session) call[R any](done func(R, error), apply func() (R, error)) (cancel func()) {
 	reply := func(result R, err error) {
 		if err != nil {
 			result = *new(R)
@@ -73,7 +73,7 @@ func (s *session) answer(event Event) error {
 }
 
 func (s *session) Create(spec backend.NewTicket, done func(backend.Queue, error)) func() {
-	return call(s, done, func() (backend.Queue, error) {
+	return s.call(done, func() (backend.Queue, error) {
 		event := Event{Op: OpCreate, Lock: spec.Lock, Mode: spec.Mode, Err: s.admit(spec)}
 		if event.Err != nil {
 			return backend.Queue{}, s.answer(event)
@@ -104,13 +104,13 @@ func (s *session) admit(spec backend.NewTicket) error {
 }
 
 func (s *session) List(lock string, _ backend.Rigor, done func(backend.Queue, error)) func() {
-	return call(s, done, func() (backend.Queue, error) {
+	return s.call(done, func() (backend.Queue, error) {
 		return s.fake.listing(lock), s.answer(Event{Op: OpList, Lock: lock})
 	})
 }
 
 func (s *session) Delete(key string, done func(error)) {
-	call(s, func(_ struct{}, err error) { done(err) }, func() (struct{}, error) {
+	s.call(func(_ struct{}, err error) { done(err) }, func() (struct{}, error) {
 		t, err := s.reach(OpDelete, key)
 		if t != nil {
 			s.fake.remove(t)
@@ -124,7 +124,7 @@ func (s *session) Verify(key string, done func(error)) {
 }
 
 func (s *session) Mark(key string, done func(error)) {
-	call(s, func(_ struct{}, err error) { done(err) }, func() (struct{}, error) {
+	s.call(func(_ struct{}, err error) { done(err) }, func() (struct{}, error) {
 		t, err := s.reach(OpMark, key)
 		if t != nil {
 			t.marked = true
@@ -139,7 +139,7 @@ func (s *session) Mark(key string, done func(error)) {
 }
 
 func (s *session) Read(key string, done func(backend.Contents, error)) func() {
-	return call(s, done, func() (backend.Contents, error) {
+	return s.call(done, func() (backend.Contents, error) {
 		t, err := s.reach(OpRead, key)
 		if err != nil {
 			return backend.Contents{}, err
@@ -161,7 +161,7 @@ func (s *session) reach(op Op, key string) (*ticket, error) {
 }
 
 func (s *session) Locks(prefix string, done func([]string, error)) func() {
-	return call(s, done, func() ([]string, error) {
+	return s.call(done, func() ([]string, error) {
 		var names []string
 		for name := range s.fake.queues.Keys() {
 			if strings.HasPrefix(name, prefix) {

@@ -14,11 +14,6 @@ import (
 	"github.com/actorlock/actorlock/memfake"
 )
 
-func sleep(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
-
 func TestExpireTellsTheOwnerFirst(t *testing.T) {
 	fake := memfake.New()
 	var story []string
@@ -67,12 +62,12 @@ func TestPartitionRunsToExpiry(t *testing.T) {
 		fake.Client("a").Partition()
 		deadline := c.Status().Deadline
 		c.Delete(key, func(err error) { tell(errors.Cause(err)) })
-		sleep(timeout / 2)
+		synctest.Sleep(timeout / 2)
 		fake.Client("a").Partition()
 		if got := c.Status().Deadline; !got.Equal(deadline) || got.Sub(start).Round(time.Millisecond) != 9*time.Second {
 			t.Errorf("Deadline was %v and is %v after the partition, want 9s", deadline.Sub(start), got.Sub(start))
 		}
-		sleep(timeout / 2)
+		synctest.Sleep(timeout / 2)
 		c.want(t, "0s live", "1.667s interrupted", "10s ended", "10s session ended", "10s rival notified")
 	})
 }
@@ -88,7 +83,7 @@ func TestHealDeliversWhatWasHeld(t *testing.T) {
 		other.delete(ahead)
 		reports := []*error{notified, c.watch(own), c.delete(own)}
 		c.Watch(ahead, func(error) { t.Error("a cancelled watch reported") })()
-		sleep(timeout - time.Millisecond)
+		synctest.Sleep(timeout - time.Millisecond)
 		for _, report := range reports {
 			wantErr(t, "before Heal", *report, errPending)
 		}
@@ -98,7 +93,7 @@ func TestHealDeliversWhatWasHeld(t *testing.T) {
 		for _, report := range reports {
 			wantErr(t, "after Heal", *report, nil)
 		}
-		sleep(2 * timeout)
+		synctest.Sleep(2 * timeout)
 		if status := c.Status(); status.State != backend.Live || !status.Deadline.After(time.Now()) {
 			t.Errorf("Status() = %+v after Heal", status)
 		}
@@ -160,7 +155,7 @@ func TestAPausedClientHearsNothingUntilItResumes(t *testing.T) {
 				}
 				before := n.Status()
 				n.Verify(key, n.hears("verify"))
-				sleep(test.pause)
+				synctest.Sleep(test.pause)
 				if got := n.Status(); got != before || got.State != backend.Live {
 					t.Errorf("Status() went from %+v to %+v in a pause", before, got)
 				}
@@ -183,7 +178,7 @@ func TestACrashLeavesTicketsForTheTimeout(t *testing.T) {
 			t.Errorf("a crashed client opened a session: %+v", status)
 		}
 		open(fake.Client("a")).Watch(key, n.hears("the restarted process"))
-		sleep(time.Minute)
+		synctest.Sleep(time.Minute)
 		n.story = slices.Compact(n.story)
 		n.want(t, "0s refused", "10s the restarted process: <nil>")
 	})
@@ -197,16 +192,16 @@ func TestLatencyDelaysNewsAndKeepsItsOrder(t *testing.T) {
 		client.SetLatency(time.Second)
 		n.Watch(key, n.hears("watch"))
 		n.Verify(key, n.hears("slow"))
-		sleep(500 * time.Millisecond)
+		synctest.Sleep(500 * time.Millisecond)
 		other.delete(key)
 		client.SetLatency(0)
 		n.Verify(key, n.hears("fast"))
-		sleep(1500 * time.Millisecond)
+		synctest.Sleep(1500 * time.Millisecond)
 
 		client.SetLatency(time.Second)
 		n.Verify(key, n.hears("paused"))
 		client.Pause()
-		sleep(2 * time.Second)
+		synctest.Sleep(2 * time.Second)
 		client.Resume()
 		n.Verify(key, n.hears("closed"))
 		wantErr(t, "Close", n.close(), nil)
@@ -259,9 +254,9 @@ func TestClosedSessionKeepsItsTicketsUntilItExpires(t *testing.T) {
 		fake.Client("a").Partition()
 		wantErr(t, "Close", c.close(), backend.ErrUnavailable)
 		fake.Client("a").Heal()
-		sleep(timeout - time.Millisecond)
+		synctest.Sleep(timeout - time.Millisecond)
 		wantCounts(t, fake, memfake.Counts{Tickets: 1, Sessions: 1})
-		sleep(time.Millisecond)
+		synctest.Sleep(time.Millisecond)
 		wantCounts(t, fake, memfake.Counts{})
 		wantErr(t, "second Close", c.close(), nil)
 	})
@@ -275,7 +270,7 @@ func TestExpiriesAtOneInstantKeepTheirOrder(t *testing.T) {
 				open(fake.Client(name)).create("x", exclusive)
 				fake.Client(name).Partition()
 			}
-			sleep(timeout)
+			synctest.Sleep(timeout)
 			wantTrace(t, fake, `
 				truncated
 				b/1 expire

@@ -149,7 +149,7 @@ func playFaults(t *testing.T) string {
 	wantErr(t, "Acquire", err, nil)
 	passTo := func(granted <-chan *lock.Lease) {
 		next := <-granted
-		sleep(time.Second)
+		synctest.Sleep(time.Second)
 		wantErr(t, "the former holder", holder.Err(), lock.ErrLost)
 		if next.Token() <= holder.Token() {
 			t.Errorf("token %d follows %d", next.Token(), holder.Token())
@@ -160,7 +160,7 @@ func playFaults(t *testing.T) string {
 
 	fake.Client("b").LoseReply(memfake.OpCreate)
 	toB, toC := queueUp(t, b), queueUp(t, c)
-	sleep(time.Second)
+	synctest.Sleep(time.Second)
 	fake.Client("a").Expire()
 	passTo(toB)
 
@@ -170,7 +170,7 @@ func playFaults(t *testing.T) string {
 	passTo(toC)
 	fake.Client("b").Heal()
 	fake.Client("a").Heal()
-	sleep(time.Second)
+	synctest.Sleep(time.Second)
 
 	fake.Break("orders")
 	passTo(toA)
@@ -178,10 +178,10 @@ func playFaults(t *testing.T) string {
 	wantErr(t, "Release", holder.Release(t.Context()), nil)
 	acquire(t, a)
 	toB = queueUp(t, b)
-	sleep(time.Second)
+	synctest.Sleep(time.Second)
 	wantErr(t, "Close", a.Close(t.Context()), nil)
 	<-toB
-	sleep(time.Second)
+	synctest.Sleep(time.Second)
 	for _, m := range []*lock.Manager{b, c} {
 		wantErr(t, "Close", m.Close(t.Context()), nil)
 	}

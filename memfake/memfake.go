@@ -94,7 +94,7 @@ func (f *Fake) validate() error {
 
 // New returns an empty store. If an option is out of range, sessions are refused with an error that names it.
 func New(opts ...Option) *Fake {
-	f := &Fake{settings: settings{traceLimit: defaultTraceLimit}}
+	f := &Fake{traceLimit: defaultTraceLimit}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&f.settings)

@@ -27,6 +27,5 @@ func newManagers(t *rapid.T, fake *memfake.Fake, n int) (managers []*lock.Manage
 
 // settle lets every goroutine run until it is blocked, and moves on to a new instant.
 func settle() {
-	time.Sleep(time.Microsecond)
-	synctest.Wait()
+	synctest.Sleep(time.Microsecond)
 }

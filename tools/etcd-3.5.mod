@@ -1,6 +1,6 @@
 module github.com/actorlock/actorlock
 
-go 1.25.0
+go 1.27.0
 
 tool go.etcd.io/etcd/server/v3
 

@@ -94,7 +94,7 @@ func (s *session) planWrites(p *pipeline, writes []*write) (last *zkconn.Call) {
 			groups = append(groups, []*write{w})
 		}
 	}
-	for _, group := range append(groups, zkconn.Split(s.conn, shared, (*write).bytes)...) {
+	for _, group := range append(groups, s.conn.Split(shared, (*write).bytes)...) {
 		t := newTransaction(group)
 		last = &t.Call
 		p.add(last)

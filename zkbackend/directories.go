@@ -86,7 +86,7 @@ func (s *session) planDirectories(p *pipeline, directories []*directory) {
 		p.add(call)
 		p.then(func() { s.recordMaking(dir, call.Zxid, call.Err) })
 	}
-	for _, group := range zkconn.Split(s.conn, together, func(dir *directory) int { return s.createSize(dir.path) }) {
+	for _, group := range s.conn.Split(together, func(dir *directory) int { return s.createSize(dir.path) }) {
 		writes := make([]*write, len(group))
 		for i, dir := range group {
 			op := &zk.CreateRequest{Path: dir.path, Data: []byte{}, Acl: s.acl, Flags: zk.FlagContainer}

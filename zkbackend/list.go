@@ -24,7 +24,7 @@ type entry struct {
 }
 
 func newListing(dir string) *listing {
-	l := &listing{request: request{path: dir}}
+	l := &listing{path: dir}
 	l.send = func(client *zk.Conn) (err error) {
 		l.names, l.stat, err = client.Children(absolute(dir))
 		return err

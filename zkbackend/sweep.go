@@ -59,7 +59,7 @@ func (s *session) sweepRegularly() {
 // sweep returns the directories that must wait. It sends one request's worth at a time, so that it delays nobody.
 func (s *session) sweep(directories []leftover) (left []leftover) {
 	slices.SortFunc(directories, childrenFirst)
-	for _, group := range zkconn.Split(s.conn, directories, leftover.size) {
+	for _, group := range s.conn.Split(directories, leftover.size) {
 		var likely, doubtful []leftover
 		for _, dir := range group {
 			if dir.period == 0 && dir.madeAt != 0 {

@@ -138,7 +138,7 @@ func (s *session) planWatches(p *pipeline, watches []*watch) {
 		alike[t] = append(alike[t], w)
 	}
 	for t, watches := range alike {
-		for _, group := range zkconn.Split(s.conn, watches, func(w *watch) int { return zkconn.WatchSize(w.Key) }) {
+		for _, group := range s.conn.Split(watches, func(w *watch) int { return zkconn.WatchSize(w.Key) }) {
 			paths := make([]string, len(group))
 			for i, w := range group {
 				paths[i] = w.Key

@@ -116,8 +116,8 @@ func (s *Server) Stats() (map[string]string, error) {
 	}
 	stats := map[string]string{}
 	for line := range strings.Lines(answer) {
-		if space := strings.LastIndexByte(line, ' '); space > 0 && line[0] != '#' {
-			stats[line[:space]] = strings.TrimSpace(line[space:])
+		if name, value, found := strings.CutLast(line, " "); found && line[0] != '#' {
+			stats[name] = strings.TrimSpace(value)
 		}
 	}
 	return stats, nil

@@ -28,7 +28,7 @@ func (o *Observer) Break(ctx context.Context, ticket Ticket, force bool) error {
 	for inDoubt := false; ; inDoubt = true {
 		err := o.checkBreakable(ctx, ticket, force)
 		if err == nil {
-			_, err = await(ctx, o, func(e *errand, done func(struct{}, error)) { try(e, start, done) })
+			_, err = o.await(ctx, func(e *errand, done func(struct{}, error)) { e.try(start, done) })
 		}
 		switch {
 		case inDoubt && errors.Is(err, backend.ErrGone):
@@ -62,7 +62,7 @@ func (o *Observer) checkBreakable(ctx context.Context, ticket Ticket, force bool
 
 func (o *Observer) awaitGone(ctx context.Context, key string) error {
 	watch := session.NoResult(func(s backend.Session, done func(error)) func() { return s.Watch(key, done) })
-	_, err := await(ctx, o, func(e *errand, done func(struct{}, error)) { persist(e, watch, done) })
+	_, err := o.await(ctx, func(e *errand, done func(struct{}, error)) { e.persist(watch, done) })
 	if err != nil && ctx.Err() != nil { // a watch with nothing to report is no outage
 		return errors.WithMessage(ctx.Err(), "the holder has been asked to let go, and has not yet")
 	}

@@ -29,7 +29,7 @@ func (r result) key() string {
 
 // Leader returns the ticket of an election's leader, or nil if there is no candidate.
 func (o *Observer) Leader(ctx context.Context, name string) (*Ticket, error) {
-	found, err := await(ctx, o, func(e *errand, done func(result, error)) { e.findLeader(name, nil, done) })
+	found, err := o.await(ctx, func(e *errand, done func(result, error)) { e.findLeader(name, nil, done) })
 	return found.leader, errs.ForLock(name, err)
 }
 
@@ -168,7 +168,7 @@ func (el *election) announce(audience []*follower, found result, err error) {
 // leader does it watch the queue.
 func (el *election) watch(found result) {
 	e := el.errand
-	try(e, session.NoResult(func(s backend.Session, done func(error)) func() {
+	e.try(session.NoResult(func(s backend.Session, done func(error)) func() {
 		if found.leader == nil {
 			return s.WatchQueue(el.name, found.position, done)
 		}

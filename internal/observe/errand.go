@@ -83,7 +83,7 @@ func (e *errand) end() {
 }
 
 // try makes one call. A watch that is still waiting when the errand ends never reports.
-func try[T any](e *errand, start session.Start[T], done func(T, error)) {
+func (e *errand) try[T any](start session.Start[T], done func(T, error)) {
 	s, err := e.session()
 	if err != nil {
 		done(*new(T), err)
@@ -94,7 +94,7 @@ func try[T any](e *errand, start session.Start[T], done func(T, error)) {
 	number, answered := e.calls, false
 	e.mu.Unlock()
 
-	cancel := session.Call(s, start, func(result T, err error) {
+	cancel := s.Call(start, func(result T, err error) {
 		e.mu.Lock()
 		answered = true
 		delete(e.cancels, number)
@@ -117,11 +117,11 @@ func try[T any](e *errand, start session.Start[T], done func(T, error)) {
 }
 
 // persist repeats a call, which must be safe to repeat, until the backend gives a verdict.
-func persist[T any](e *errand, start session.Start[T], done func(T, error)) {
+func (e *errand) persist[T any](start session.Start[T], done func(T, error)) {
 	s, _ := e.session()
-	try(e, start, func(result T, err error) {
+	e.try(start, func(result T, err error) {
 		if s != nil && backend.Transient(err) {
-			persist(e, start, done)
+			e.persist(start, done)
 		} else {
 			done(result, err)
 		}

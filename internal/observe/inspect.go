@@ -44,7 +44,7 @@ func (o *Observer) Inspect(ctx context.Context, name string) (tickets []Ticket, 
 }
 
 func (o *Observer) inspect(ctx context.Context, name string) ([]described, error) {
-	return await(ctx, o, func(e *errand, done func([]described, error)) {
+	return o.await(ctx, func(e *errand, done func([]described, error)) {
 		e.list(name, func(queue backend.Queue, err error) {
 			if err != nil || len(queue.Tickets) == 0 {
 				done(nil, err)
@@ -57,14 +57,14 @@ func (o *Observer) inspect(ctx context.Context, name string) ([]described, error
 
 // Locks returns, sorted, the names that start with prefix and have a ticket.
 func (o *Observer) Locks(ctx context.Context, prefix string) ([]string, error) {
-	names, err := await(ctx, o, func(e *errand, done func([]string, error)) {
-		persist(e, func(s backend.Session, done func([]string, error)) func() { return s.Locks(prefix, done) }, done)
+	names, err := o.await(ctx, func(e *errand, done func([]string, error)) {
+		e.persist(func(s backend.Session, done func([]string, error)) func() { return s.Locks(prefix, done) }, done)
 	})
 	return slices.Sorted(slices.Values(names)), errors.WithMessage(err, "list the locks")
 }
 
 func (e *errand) list(name string, done func(backend.Queue, error)) {
-	persist(e, func(s backend.Session, done func(backend.Queue, error)) func() {
+	e.persist(func(s backend.Session, done func(backend.Queue, error)) func() {
 		return s.List(name, backend.Inspection, done)
 	}, done)
 }
@@ -72,7 +72,7 @@ func (e *errand) list(name string, done func(backend.Queue, error)) {
 // read reports ErrGone for a ticket that has gone since it was listed, and for a stray.
 func (e *errand) read(name string, entry backend.Ticket, done func(described, error)) {
 	start := func(s backend.Session, done func(backend.Contents, error)) func() { return s.Read(entry.Key, done) }
-	persist(e, start, func(stored backend.Contents, err error) {
+	e.persist(start, func(stored backend.Contents, err error) {
 		header, data := payload.Parse(stored.Payload)
 		t := Ticket{
 			Lock: name, Key: entry.Key, Mode: entry.Mode, Since: stored.Created,

@@ -60,7 +60,7 @@ func (o *Observer) Ready(ctx context.Context) error {
 }
 
 // await runs an errand, and waits for its result while ctx lasts.
-func await[T any](ctx context.Context, o *Observer, run func(*errand, func(T, error))) (result T, err error) {
+func (o *Observer) await[T any](ctx context.Context, run func(*errand, func(T, error))) (result T, err error) {
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}

@@ -22,7 +22,7 @@ type Start[T any] func(store backend.Session, done func(T, error)) (cancel func(
 //
 // The call waits here while the backend is known to be away, and a reply that will lead to another try waits for a
 // pause. cancel ends either wait at once, so what nobody wants any more takes no memory during an outage.
-func Call[T any](s *Session, start Start[T], done func(T, error)) (cancel func()) {
+func (s *Session) Call[T any](start Start[T], done func(T, error)) (cancel func()) {
 	c := &call[T]{session: s, start: start, done: done}
 	s.pool.mu.Lock()
 	ready := s.ready()
@@ -37,8 +37,8 @@ func Call[T any](s *Session, start Start[T], done func(T, error)) (cancel func()
 }
 
 // Do is Call for a call that has no result.
-func Do(s *Session, start func(backend.Session, func(error)) (cancel func()), done func(error)) (cancel func()) {
-	return Call(s, NoResult(start), func(_ struct{}, err error) { done(err) })
+func (s *Session) Do(start func(backend.Session, func(error)) (cancel func()), done func(error)) (cancel func()) {
+	return s.Call(NoResult(start), func(_ struct{}, err error) { done(err) })
 }
 
 // NoResult makes a Start of a call that has no result.

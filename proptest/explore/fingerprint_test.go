@@ -90,8 +90,7 @@ func newRoles(w *world, literal bool) *roles {
 
 func (r *roles) of(t reflect.Type) []role {
 	if r.cache[t] == nil {
-		for i := range t.NumField() {
-			f := t.Field(i)
+		for f := range t.Fields() {
 			name, _, _ := strings.Cut(t.Name(), "[") // without its type arguments
 			r.cache[t] = append(r.cache[t], cmp.Or(r.byName[name+"."+f.Name], rolesByType[f.Type]))
 		}

@@ -81,8 +81,7 @@ func (s *stress) run(random *rand.Rand) {
 		defer func() { s.allow(m.Close(context.Background())) }()
 	}
 	all.Wait()
-	time.Sleep(time.Second)
-	synctest.Wait()
+	synctest.Sleep(time.Second)
 	if left := fake.Counts(); left != (memfake.Counts{}) {
 		s.Errorf("the managers are shut down, and the store has %+v", left)
 	}

@@ -51,8 +51,7 @@ func (g *gate) book(size int) (n int, passed time.Time) {
 }
 
 func (g *gate) shut() {
-	opened := make(chan struct{})
-	g.opened.CompareAndSwap(nil, &opened)
+	g.opened.CompareAndSwap(nil, new(make(chan struct{})))
 }
 
 func (g *gate) open() {

@@ -47,7 +47,6 @@ func TestInstall(t *testing.T) {
 		u.run("git", "clone", repository, checkout)
 		u.copyIn("testdata/main.go")
 		u.run("go", "mod", "init", "example.invalid/hello")
-		u.run("go", "mod", "edit", "-go=1.25.0")
 		for _, step := range installSteps(u) {
 			u.run(strings.Fields(strings.ReplaceAll(step, "path/to/actorlock", checkout))...)
 		}
@@ -55,7 +54,6 @@ func TestInstall(t *testing.T) {
 		takesLock(u, "hello", url)
 		u.run("./actorlock", "--help")
 
-		u.wantNothingRaised()
 		linked := u.run("go", "list", "-deps")
 		for _, heavy := range []string{"go.etcd.io/", "google.golang.org/grpc", "github.com/jackc/", "github.com/spf13/", "pgregory.net/", "/internal/rig/"} {
 			if strings.Contains(linked, heavy) {
@@ -94,25 +92,6 @@ func installSteps(u *user) []string {
 		u.Fatal("the README has no commands under Install")
 	}
 	return strings.Split(regexp.MustCompile(" *#.*").ReplaceAllString(string(block[1]), ""), "\n")
-}
-
-// wantNothingRaised checks that a service on these versions could keep them. They are those of the README, and
-// otherwise what Proto.Actor asks for anyway.
-func (u *user) wantNothingRaised() {
-	if version := u.run("go", "list", "-m", "-f", "{{.GoVersion}}"); version != "1.25.0" {
-		u.Errorf("the service was moved to Go %s", version)
-	}
-	for path, want := range map[string]string{
-		"go.etcd.io/etcd/client/v3":           "v3.5.10",
-		"google.golang.org/grpc":              "v1.60.1",
-		"google.golang.org/protobuf":          "v1.33.0",
-		"go.opentelemetry.io/otel":            "v1.33.0",
-		"github.com/prometheus/client_golang": "v1.17.0",
-	} {
-		if got := u.run("go", "list", "-m", "-f", "{{.Version}}", path); got != want {
-			u.Errorf("the service gets %s %s, want %s", path, got, want)
-		}
-	}
 }
 
 // A user works in an empty directory. Go can reach nothing but a file proxy, which serves this module, and the

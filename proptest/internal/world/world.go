@@ -245,8 +245,7 @@ func (w *world) settle() {
 		return
 	}
 	// Each step has an instant of its own, as timers for one instant fire in no fixed order.
-	time.Sleep(101 * time.Nanosecond)
-	synctest.Wait()
+	synctest.Sleep(101 * time.Nanosecond)
 }
 
 // wait lets time pass.

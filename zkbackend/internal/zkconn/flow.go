@@ -80,7 +80,7 @@ func (l *sizeLimit) check(call *Call) error {
 }
 
 // Split divides items into groups that each fit one request. An item that is too large by itself goes alone.
-func Split[T any](c *Conn, items []T, size func(T) int) (groups [][]T) {
+func (c *Conn) Split[T any](items []T, size func(T) int) (groups [][]T) {
 	c.mu.Lock()
 	room := min(maxShared, int(c.window))
 	if c.sizeLimit.suspected() {
