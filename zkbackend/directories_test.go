@@ -166,16 +166,20 @@ func TestASweepWhoseReplyIsLostSparesWhatWasMadeSince(t *testing.T) {
 	maker, wire, config := tapped(t)
 	client := plainClient(t, config.Servers[0])
 	makeNodes(t, client, config.Root)
-	held, remade := succeeded(maker.createMany("job%d", names)), make(chan error, 1)
+	held, remade := succeeded(maker.createMany("job%02d", names)), make(chan error, 1)
 	var lost atomic.Bool
+	var theirs atomic.Int64
 	wire.rewrite(func(request, reply frame) frame {
 		if !request.has("/job") || request.has("-lock-") || lost.Swap(true) {
 			return reply
 		}
 		var nodes []any
-		for i := range names {
-			nodes = append(nodes, &zk.CreateRequest{Path: config.Root + "/job" + strconv.Itoa(i), Acl: openACL})
+		for _, ticket := range held {
+			if dir, _ := splitPath(ticket.Key); request.has(dir) { // a tick among the releases leaves some to the next sweep
+				nodes = append(nodes, &zk.CreateRequest{Path: dir, Acl: openACL})
+			}
 		}
+		theirs.Store(int64(len(nodes)))
 		_, err := client.Multi(nodes...)
 		remade <- err
 		return reply.failed(connectionLoss)
@@ -189,8 +193,8 @@ func TestASweepWhoseReplyIsLostSparesWhatWasMadeSince(t *testing.T) {
 	testenv.Until(t, "the session has a new connection", func() bool { connection, _ := maker.conn.Reported(); return connection > 1 })
 	maker.cycle("sign")
 	testenv.Until(t, "a later sweep is done", func() bool { return !exists(t, client, config.Root+"/sign") })
-	if left := children(t, client, config.Root); len(left) != names {
-		t.Errorf("of another program's %d nodes, %d are left", names, len(left))
+	if left := children(t, client, config.Root); len(left) != int(theirs.Load()) {
+		t.Errorf("of another program's %d nodes, %d are left", theirs.Load(), len(left))
 	}
 }
 

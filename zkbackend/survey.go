@@ -25,9 +25,11 @@ func (s *survey) replace(stats map[string]*zk.Stat, began time.Time) {
 
 // take returns a node's Stat, or nil. It does so only once, so a queue that has grown since can surprise only one listing.
 func (s *survey) take(path string) *zk.Stat {
-	s.expire()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.stale() {
+		return nil
+	}
 	stat := s.stats[path]
 	delete(s.stats, path)
 	return stat
@@ -36,7 +38,10 @@ func (s *survey) take(path string) *zk.Stat {
 func (s *survey) expire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Since(s.began) > surveyLife {
+	if s.stale() {
 		s.stats = nil
 	}
 }
+
+// stale needs s.mu.
+func (s *survey) stale() bool { return time.Since(s.began) > surveyLife }

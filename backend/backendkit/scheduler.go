@@ -84,7 +84,7 @@ type Scheduler[C any] struct {
 
 	mu       sync.Mutex
 	queues   [classes]Queued[C] // the heads of rings
-	queued   load
+	queued   struct{ calls, bytes int }
 	all      load
 	looking  load  // the part of all that is Inspection
 	holding  bool  // creations stay queued
@@ -96,7 +96,7 @@ type Scheduler[C any] struct {
 	overdue   bool        // it has fired
 }
 
-// A load is what is in flight, or queued.
+// A load is what is in flight.
 type load struct{ batches, calls, bytes int }
 
 // Queued is a call's place in a [Scheduler].
@@ -293,14 +293,19 @@ func (s *Scheduler[C]) inspectionBatches() int { return max(1, s.limits.Batches/
 
 // hasPlace reports whether the next batch may go with no wait.
 func (s *Scheduler[C]) hasPlace() bool {
-	if s.all.calls-s.looking.calls < s.limits.LightLoad/16 {
+	if s.working().calls < s.limits.LightLoad/16 {
 		return true
 	}
 	full := s.queued.calls >= s.limits.BatchCalls || s.queued.bytes >= s.limits.BatchBytes
-	return s.all.batches < s.limits.Batches && (full || s.all.batches-s.looking.batches < s.limits.Eager)
+	return s.all.batches < s.limits.Batches && (full || s.working().batches < s.limits.Eager)
 }
 
-func (s *Scheduler[C]) lightLoad() bool { return s.all.calls-s.looking.calls < s.limits.LightLoad }
+func (s *Scheduler[C]) lightLoad() bool { return s.working().calls < s.limits.LightLoad }
+
+// working is what is in flight besides Inspection.
+func (s *Scheduler[C]) working() load {
+	return load{s.all.batches - s.looking.batches, s.all.calls - s.looking.calls, s.all.bytes - s.looking.bytes}
+}
 
 func (s *Scheduler[C]) resetFilling() {
 	if s.fillTimer != nil {
