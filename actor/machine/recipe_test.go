@@ -67,6 +67,13 @@ func TestAListingThatShowsNoWaiterOpensANewWindow(t *testing.T) {
 		s.wait(window / 4)
 		s.acquire(6).then("create a2")
 	})
+	t.Run("or another process's reader, whom later ones must not pass", func(t *testing.T) {
+		s := beginHolding(t, shared)
+		s.wait(window / 2)
+		s.acquire(2, shared).then("watch a1 now", "list current", "grant 2 token 1.1 on a1")
+		s.listed("@2 a1 r:x").nothing()
+		s.acquire(3, shared).then("create a2 shared")
+	})
 	t.Run("or may be stale", func(t *testing.T) {
 		s := beginHolding(t)
 		s.wait(window)

@@ -49,7 +49,7 @@ func (m *Machine) lookOut(l listing) {
 		return
 	}
 	if l.whole && l.current {
-		m.reopen()
+		m.reopen(l)
 	}
 	if l.whole && m.looksOut() && m.queueWatch == 0 {
 		m.queueWatch = m.tick()

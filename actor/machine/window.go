@@ -1,6 +1,10 @@
 package machine
 
-import "github.com/actorlock/actorlock/backend"
+import (
+	"slices"
+
+	"github.com/actorlock/actorlock/backend"
+)
 
 // keepOpen is for a held ticket that a request has just joined. Late in its window it looks for waiters, as a
 // listing that shows none opens a new window. Otherwise the lock would idle while the next ticket is made.
@@ -11,8 +15,13 @@ func (m *Machine) keepOpen(t *ticket) {
 }
 
 // reopen follows a listing that shows no waiter. The requests that came too late for the old window join the new one.
-func (m *Machine) reopen() {
+func (m *Machine) reopen(l listing) {
 	t := last(m.held)
+	if slices.ContainsFunc(l.Tickets[t.place+1:], func(entry backend.Ticket) bool { return !m.ids.ours(entry.ID) }) {
+		// Another process's reader does not wait, but it has a place in the order. More listings would not help.
+		t.opened = m.now - moment(m.window)
+		return
+	}
 	t.opened = m.listedAt
 	if late := m.justMissed(); late != nil && m.since(t.opened) < m.window {
 		for _, r := range late.askers {
