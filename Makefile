@@ -18,8 +18,9 @@ demo:
 test: servers
 	$(SERVERS) go test -race -count=1 $(PKGS) $(ARGS)
 
+# Packages take turns: under -race, the test of 100,000 locks on etcd needs both of two cores to keep its sessions.
 soak: servers bin/etcd-3.5
-	$(SERVERS) ACTORLOCK_SOAK=1 go test -race -count=1 -timeout 3h $(PKGS) $(ARGS)
+	$(SERVERS) ACTORLOCK_SOAK=1 go test -race -count=1 -p 1 -timeout 3h $(PKGS) $(ARGS)
 	$(if $(ETCD_PKGS),$(SERVERS) ACTORLOCK_ETCD="$(CURDIR)/bin/etcd-3.5" go test -race -count=1 $(ETCD_PKGS) $(ARGS))
 	scripts/fuzz.sh $(FUZZTIME) $(PKGS)
 
